@@ -1,0 +1,146 @@
+"""Users' numbers and arrays: put in one form, and checked where they are concrete.
+
+The checks use NumPy, so that nothing compiles before an error.
+"""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pdajax._trees import PyTree
+
+
+def concrete(value: Any) -> np.ndarray | None:
+    """The value, or `None` if it is being traced or lies partly in another process."""
+    if isinstance(value, jax.core.Tracer):
+        return None
+    if isinstance(value, jax.Array) and not (value.is_fully_addressable or value.is_fully_replicated):
+        return None
+    return np.asarray(value)
+
+
+def cast(array: Any, dtype: Any) -> Any:
+    with np.errstate(over="ignore"):  # `check_finite` names the row
+        return (
+            array if array.dtype == dtype and not getattr(array, "weak_type", False) else array.astype(dtype)
+        )
+
+
+def is_float(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.floating)
+
+
+def check_count(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a Python integer, since it fixes a shape; got {value!r}.")
+    if int(value) <= 0:
+        raise ValueError(f"{name} must be positive, got {value}.")
+
+
+def check_optional_counts(**counts: Any) -> None:
+    for name, value in counts.items():
+        if value is not None:
+            check_count(name, value)
+
+
+def check_key(key: Any) -> None:
+    dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
+    typed = dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) and shape == ()
+    if not typed and not (dtype == np.uint32 and np.ndim(key) == 1):
+        raise TypeError(f"key must be one JAX random key, such as jax.random.key(0); got {key!r}.")
+
+
+def as_scalar(name: str, value: Any, dtype: Any, *, allow_zero: bool = False) -> Any:
+    """A positive finite number, in one dtype so that a new value never recompiles."""
+    array = value if isinstance(value, jax.Array) else np.asarray(value)
+    if array.dtype.kind in "OSUc":
+        raise TypeError(f"{name} must be a real number, got {value!r}.")
+    if array.ndim:
+        raise ValueError(f"{name} must be one number, not of shape {array.shape}. To sweep it, use jax.vmap.")
+    array = cast(array, dtype)
+    known = concrete(array)
+    if known is not None and not (np.isfinite(known) and (known > 0 or (allow_zero and known == 0))):
+        raise ValueError(
+            f"{name} must be finite and {'zero or more' if allow_zero else 'positive'}, got {value}."
+        )
+    return array
+
+
+def as_schedule(name: str, value: Any, dtype: Any, *, allow_zero: bool = False) -> Any:
+    """A number, a function of the outer step, or `None`."""
+    if callable(value):
+        as_scalar(f"{name}(1)", value(np.int32(1)), dtype, allow_zero=True)
+    return value if value is None or callable(value) else as_scalar(name, value, dtype, allow_zero=allow_zero)
+
+
+def _is_list_of_numbers(node: Any) -> bool:
+    if not isinstance(node, list):
+        return False
+    entries = jax.tree.leaves(node, is_leaf=lambda item: not isinstance(item, list | tuple))
+    return all(np.isscalar(item) or item is None or getattr(item, "ndim", None) == 0 for item in entries)
+
+
+def as_arrays(name: str, tree: PyTree) -> PyTree:
+    """A pytree of arrays. Nested lists of numbers, and data frames, each become one array."""
+
+    def convert(path: Any, leaf: Any) -> Any:
+        if isinstance(leaf, jax.Array):
+            return leaf
+        try:
+            traced = any(isinstance(item, jax.core.Tracer) for item in jax.tree.leaves(leaf))
+            array = jnp.asarray(leaf) if traced else np.asarray(leaf)
+            if array.dtype.kind in "SUcmM":
+                raise TypeError(f"its dtype is {array.dtype}")
+            return array.astype(float) if array.dtype == object else array
+        except (TypeError, ValueError) as error:
+            where = name + jax.tree_util.keystr(path)
+            raise ValueError(f"{where} must be a rectangular array of real numbers: {error}.") from None
+
+    return jax.tree.map_with_path(convert, tree, is_leaf=_is_list_of_numbers)
+
+
+def named_leaves(name: str, tree: PyTree) -> list[tuple[str, Any]]:
+    return [(name + jax.tree_util.keystr(path), leaf) for path, leaf in jax.tree.leaves_with_path(tree)]
+
+
+def check_rows(**trees: PyTree) -> None:
+    """Every leaf has the same, positive, number of rows."""
+    leaves = [pair for name, tree in trees.items() for pair in named_leaves(name, tree)]
+    if not leaves:
+        raise ValueError(f"{next(iter(trees))} holds no arrays.")
+    first, model = leaves[0]
+    for name, leaf in leaves:
+        if leaf.ndim == 0:
+            raise ValueError(f"{name} is a single number, but must be stacked along axis 0.")
+        if len(leaf) == 0:
+            raise ValueError(f"{name} has no rows.")
+        if len(leaf) != len(model):
+            raise ValueError(
+                f"{first} has {len(model)} rows but {name} has {len(leaf)}: their lengths must match."
+            )
+
+
+def first_bad_row(bad: np.ndarray) -> int | None:
+    return int(np.argwhere(bad)[0, 0]) if bad.any() else None
+
+
+def check_finite(**trees: PyTree) -> None:
+    for name, leaf in [pair for name, tree in trees.items() for pair in named_leaves(name, tree)]:
+        known = concrete(leaf)
+        if known is not None and (row := first_bad_row(~np.isfinite(known))) is not None:
+            raise ValueError(f"{name} is not finite in row {row}: it holds NaN or infinity as {known.dtype}.")
+
+
+def check_same_form(found: PyTree, expected: PyTree, problem: str) -> None:
+    """The same leaves, with the same shapes and dtypes."""
+    have, want = (
+        {name: f"{a.dtype}{list(a.shape)}" for name, a in named_leaves("", t)} for t in (found, expected)
+    )
+    for name in have | want:
+        if have.get(name) != want.get(name):
+            raise ValueError(
+                f"{problem}: {name} is {have.get(name, 'missing')}, but should be {want.get(name, 'absent')}."
+            )

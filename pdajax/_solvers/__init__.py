@@ -1,0 +1,1 @@
+"""The outer rules, one to a file."""

@@ -1,0 +1,82 @@
+"""Small operations on pytrees whose leaves are stacked on axis 0."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+PyTree: TypeAlias = Any
+Scalar: TypeAlias = float | Array
+Schedule: TypeAlias = Callable[[Array], Any]
+T = TypeVar("T")
+
+STATIC = {"static": True}
+
+
+def wrap_callables(config: object, *names: str) -> None:
+    """Make the plain functions among a frozen dataclass's fields into pytrees."""
+    for name in names:
+        value = getattr(config, name)
+        if callable(value) and jax.tree_util.all_leaves([value]):
+            object.__setattr__(config, name, jax.tree_util.Partial(value))
+
+
+def unwrap(function: Any) -> Any:
+    """The plain function inside a `Partial`."""
+    return getattr(function, "func", function)
+
+
+def length(tree: PyTree) -> int:
+    return jax.tree.leaves(tree)[0].shape[0]
+
+
+def take(tree: PyTree, index: Any) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def select(condition: Array, chosen: T, other: T) -> T:
+    return jax.tree.map(lambda a, b: jax.lax.select(condition, jnp.asarray(a), jnp.asarray(b)), chosen, other)
+
+
+def all_finite(tree: PyTree) -> Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+
+
+def working_dtype(particles: PyTree) -> Any:
+    """Arithmetic is done in the particles' precision, and in float32 at the least."""
+    return jnp.result_type(jnp.float32, *(leaf.dtype for leaf in jax.tree.leaves(particles)))
+
+
+def cast_like(tree: PyTree, like: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf, model: jnp.asarray(leaf, model.dtype), tree, like)
+
+
+def flatten(particles: PyTree) -> Array:
+    """Particles as one matrix, M × p, in the working dtype."""
+    columns = [leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(particles)]
+    return jnp.concatenate(columns, axis=1, dtype=working_dtype(particles))
+
+
+def unflatten(theta: Array, like: PyTree) -> PyTree:
+    """The rows of `theta` shaped as the particles `like`, still in the working dtype."""
+    leaves, structure = jax.tree.flatten(like)
+    pieces = jax.lax.split(theta, [math.prod(leaf.shape[1:]) for leaf in leaves], axis=1)
+    shaped = [piece.reshape(len(theta), *leaf.shape[1:]) for piece, leaf in zip(pieces, leaves, strict=True)]
+    return jax.tree.unflatten(structure, shaped)
+
+
+def per_row(values: Array, like: Array) -> Array:
+    """One value per row, shaped to broadcast against `like`."""
+    return values.reshape(values.shape + (1,) * (like.ndim - 1))
+
+
+def row_sums(values: Array) -> Array:
+    return values.reshape(len(values), -1).sum(axis=1)
+
+
+def widened(particles: PyTree) -> PyTree:
+    """The particles in the working dtype."""
+    return jax.tree.map(lambda leaf: leaf.astype(working_dtype(particles)), particles)
