@@ -1,6 +1,12 @@
 """Optimisation over probability distributions in JAX, by Particle Dual Averaging."""
 
-from pdajax import losses, neurons
+import importlib
+from types import ModuleType
+
+from pdajax import datasets, losses, neurons, optax, quadrature
+from pdajax._checkpoint import load, save
+from pdajax._diagnostics.certificate import certify
+from pdajax._diagnostics.objective import estimate_objective
 from pdajax._gibbs import sample_gibbs
 from pdajax._particles import init_particles, predict
 from pdajax._problem import Problem, Stream
@@ -14,3 +20,39 @@ from pdajax._solvers.gradient_descent import GradientDescent
 from pdajax._solvers.mfld import MFLD
 from pdajax._solvers.pda import PDA
 from pdajax._status import ConvergenceWarning, Status
+
+__all__ = [
+    "EFP",
+    "MALA",
+    "MFLD",
+    "PDA",
+    "ConvergenceWarning",
+    "GradientDescent",
+    "KineticLangevin",
+    "Langevin",
+    "Problem",
+    "Solution",
+    "Status",
+    "Stream",
+    "certify",
+    "datasets",
+    "estimate_objective",
+    "init_particles",
+    "load",
+    "losses",
+    "neurons",
+    "optax",
+    "predict",
+    "quadrature",
+    "resume",
+    "sample_gibbs",
+    "save",
+    "solve",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`pdajax.plot` and `pdajax.sklearn` need the `cli` extra, so they load on first use."""
+    if name in ("plot", "sklearn"):
+        return importlib.import_module(f"pdajax.{name}")
+    raise AttributeError(f"module 'pdajax' has no attribute {name!r}")

@@ -10,7 +10,7 @@ from pdajax._checks import check_key
 from pdajax._potentials import gibbs_target
 from pdajax._prepare import prepare, prepare_dual
 from pdajax._problem import Problem
-from pdajax._samplers.kinetic import KineticLangevin
+from pdajax._random import Purpose, key_for, raw_seed
 from pdajax._samplers.sampler import Sampler, checked_sampler
 from pdajax._samplers.target import start_chain
 from pdajax._sharding import compiled
@@ -47,7 +47,8 @@ def sample_gibbs(problem: Problem, dual: Array, particles: PyTree, *, sampler: S
 def _sample(
     particles: PyTree, problem: Problem, dual: Array, sampler: Sampler, key: Array
 ) -> dict[str, PyTree]:
-    for_start, for_run = jax.random.split(key)
+    seed = raw_seed(key)
+    for_start, for_run = key_for(seed, Purpose.START), key_for(seed, Purpose.SAMPLER)
     theta = flatten(particles)
     target = gibbs_target(problem, problem.data[0], dual, 1.0, particles)
     chain = start_chain(theta, 1.0, for_start)

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdajax._trees import PyTree, length, per_row, working_dtype
+from pdajax._trees import PyTree, length, per_row, row_sums, working_dtype
 
 Neuron = Callable[[PyTree, PyTree], Array]
 
@@ -46,14 +46,17 @@ def activations(neuron: Neuron, particles: PyTree, x: PyTree) -> Array:
     return jnp.asarray(h, working_dtype(particles))
 
 
-def weighted_sum(neuron: Neuron, particles: PyTree, weights: Array, x: PyTree) -> Array:
-    """`Σᵣ wᵣ·h(θᵣ, xᵢ)` for each example of one tile."""
+def _factors(neuron: Neuron, particles: PyTree, x: PyTree) -> tuple[Array, Array]:
+    """A readout for each particle and features for each pair, whose product is `h`."""
+    dtype = working_dtype(particles)
+    if isinstance(neuron, Factored):
+        return jax.vmap(neuron._readout)(particles).astype(dtype), activations(neuron._feature, particles, x)
+    return jnp.ones(length(particles), dtype), activations(neuron, particles, x)
+
+
+def _mean_product(readout: Array, features: Array) -> Array:
     with full_precision():
-        if isinstance(neuron, Factored):
-            readout = jax.vmap(neuron._readout)(particles).astype(weights.dtype)
-            features = activations(neuron._feature, particles, x)
-            return jnp.tensordot(features, per_row(weights, readout) * readout, (0, 0))
-        return jnp.tensordot(weights, activations(neuron, particles, x), 1)
+        return jnp.tensordot(features, readout, (0, 0)) / len(readout)
 
 
 def tile_rows(neuron: Neuron, particles: PyTree, x: PyTree) -> int:
@@ -112,15 +115,10 @@ def sum_tiles(function: Callable[[PyTree, Array], PyTree], rows: PyTree, most: i
     return lax.scan(add, zero, jnp.arange(count) * size)[0]
 
 
-def _ones(particles: PyTree) -> Array:
-    return jnp.ones(length(particles), working_dtype(particles))
-
-
 def outputs(neuron: Neuron, particles: PyTree, x: PyTree) -> Array:
     """`zᵢ = (1/M) Σᵣ h(θᵣ, xᵢ)`."""
     most = _summed_rows(neuron, particles, x)
-    sums = map_tiles(lambda tile: weighted_sum(neuron, particles, _ones(particles), tile), x, most)
-    return sums / length(particles)
+    return map_tiles(lambda tile: _mean_product(*_factors(neuron, particles, tile)), x, most)
 
 
 def pull_back(
@@ -131,12 +129,16 @@ def pull_back(
     `z` shares its forward pass with the gradient. The compiler drops whatever goes unused, so a
     `dual` that ignores `z` sums nothing over particles.
     """
-    n, ones = length(x), _ones(particles)
 
     def term(rows: PyTree, fresh: Array) -> tuple[Array, PyTree]:
-        sums, back = jax.vjp(lambda w, theta: weighted_sum(neuron, theta, w, rows[0]), ones, particles)
-        g = dual(sums / len(ones), rows[1])
-        return back(jnp.where(per_row(fresh, g), g / n, 0))
+        (readout, features), back = jax.vjp(lambda theta: _factors(neuron, theta, rows[0]), particles)
+        g = dual(_mean_product(readout, features), rows[1])
+        g = jnp.where(per_row(fresh, g), g / length(x), 0)
+        by_readout = jnp.tensordot(features, g, features.ndim - 1)
+        # For a scalar readout a broadcast fuses with the backward pass, where a matrix product would not.
+        by_feature = readout @ g.T if readout.ndim > 1 else per_row(readout, features) * g[None]
+        return row_sums(readout * by_readout), back((by_readout, by_feature))[0]
 
-    zero = jax.tree.map(jnp.zeros_like, (ones, particles))
-    return sum_tiles(term, (x, extra), _summed_rows(neuron, particles, x), zero)
+    zero = jnp.zeros(length(particles), working_dtype(particles)), jax.tree.map(jnp.zeros_like, particles)
+    with full_precision():
+        return sum_tiles(term, (x, extra), _summed_rows(neuron, particles, x), zero)

@@ -1,10 +1,15 @@
-"""Keys. Every draw is named by its purpose and its step, so a resumed run repeats it exactly."""
+"""Keys and noise. Every draw is named by its purpose and its step, so a resumed run repeats it exactly."""
 
 import enum
+import math
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
+
+ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
+KEY_PARITY = np.uint32(0x1BD11BDA)
 
 
 class Purpose(enum.IntEnum):
@@ -23,10 +28,45 @@ def raw_seed(key: Array) -> Array:
 
 
 def key_for(seed: Array, purpose: Purpose, t: Array | int = 0) -> Array:
-    key = jax.random.wrap_key_data(seed, impl="threefry2x32")
-    return jax.random.fold_in(key, jnp.asarray(t, jnp.uint32) * len(Purpose) + int(purpose))
+    """Threefry is a block cipher, so keys that differ at all give independent streams."""
+    label = jnp.stack([jnp.uint32(purpose), jnp.asarray(t).astype(jnp.uint32)])
+    return jax.random.wrap_key_data(seed ^ label, impl="threefry2x32")
 
 
+def subkey(key: Array, index: Array | int) -> Array:
+    """One key for each `index` below 2²⁸, from a key of `key_for`, at the cost of no hash."""
+    shifted = jnp.asarray(index + 1).astype(jnp.uint32) << 4  # above the purpose
+    label = jnp.stack([shifted, jnp.zeros_like(shifted)], axis=-1)
+    return jax.random.wrap_key_data(
+        jnp.broadcast_to(jax.random.key_data(key), label.shape) ^ label, impl="threefry2x32"
+    )
+
+
+def threefry(key: Array, a: Array, b: Array) -> Array:
+    """32 random bits for each counter `(a, b)`, by Threefry-2x32 (Salmon et al., 2011).
+
+    These are `jax.random`'s bits. On a CPU it runs the rounds as a loop over whole arrays, which made
+    noise a third of a step's cost; written out, they fuse into one pass.
+    """
+    first, second = jax.random.key_data(key)
+    words = first, second, first ^ second ^ KEY_PARITY
+    a, b = a + words[0], b + words[1]
+    for block in range(1, 6):
+        for bits in ROTATIONS[(block - 1) % 2]:
+            a = a + b
+            b = (b << bits | b >> (32 - bits)) ^ a
+        a, b = a + words[block % 3], b + words[(block + 1) % 3] + np.uint32(block)
+    return a ^ b
+
+
+@jax.jit
 def normal_like(key: Array, theta: Array) -> Array:
-    """Standard normal draws. The zero term makes the compiler shard them as it shards `theta`."""
-    return jax.random.normal(key, theta.shape, theta.dtype) + 0 * theta
+    """Standard normal draws, each fixed by its row and column, whatever the sharding or the precision."""
+    row, column = (lax.broadcasted_iota(jnp.uint32, theta.shape, axis) for axis in (0, 1))
+    uniform = ((threefry(key, row, column) >> 9).astype(jnp.float32) + 0.5) * 2.0**-22 - 1
+    return (math.sqrt(2) * lax.erf_inv(uniform)).astype(theta.dtype)
+
+
+def normal_beside(key: Array, theta: Array) -> Array:
+    """Draws that replace `theta`. The zero term makes the compiler shard them as it shards `theta`."""
+    return normal_like(key, theta) + 0 * theta

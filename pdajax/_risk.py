@@ -34,18 +34,19 @@ def half_mean_square(values: Array) -> Array:
     return 0.5 * row_sums(values**2).mean()
 
 
-def spread(problem: Problem, particles: PyTree, x: PyTree, y: PyTree) -> tuple[Array, Array]:
-    """`mean ℓ″·Var h` and `mean ℓ″²·Var h`: how much one particle's randomness moves `ℓ` and `ℓ′`."""
+def spread(
+    problem: Problem, first: PyTree, second: PyTree, x: PyTree, y: PyTree, z: Array
+) -> tuple[Array, Array]:
+    """`mean ℓ″·Var h` and `mean ℓ″²·Var h`, with the variance taken between two draws of each particle."""
 
     def tile(rows: PyTree) -> tuple[Array, Array]:
-        h = activations(problem.neuron, particles, rows[0])
-        z = h.mean(axis=0)
-        deviation = h - z[None]
-        bent = jax.vmap(bend(problem, z, rows[1]))(deviation)
-        return row_sums((deviation * bent).mean(axis=0)), row_sums((bent**2).mean(axis=0))
+        x, y, z = rows
+        change = activations(problem.neuron, first, x) - activations(problem.neuron, second, x)
+        bent = jax.vmap(bend(problem, z, y))(change)
+        return row_sums((change * bent).mean(axis=0)), row_sums((bent**2).mean(axis=0))
 
-    of_loss, of_slope = map_tiles(tile, (x, y), tile_rows(problem.neuron, particles, x))
-    return of_loss.mean(), of_slope.mean()
+    of_loss, of_slope = map_tiles(tile, (x, y, z), tile_rows(problem.neuron, first, x))
+    return of_loss.mean() / 2, of_slope.mean() / 2
 
 
 def penalties(problem: Problem, theta: Array, like: PyTree) -> Array:

@@ -15,8 +15,10 @@ def _norms(rows: Array) -> Array:
     return jnp.linalg.norm(rows, axis=1, keepdims=True)
 
 
-def probe(target: Target, theta: Array, gradient: Array, chain: Chain, key: Array) -> tuple[Chain, Array]:
-    """Update Λ by power iteration, and return the number of gradients that took.
+def probe(
+    target: Target, theta: Array, gradient: Array, chain: Chain, key: Array, due: Array | bool = True
+) -> tuple[Chain, Array]:
+    """Update Λ by power iteration, if that is `due`, and return the number of gradients that took.
 
     The products are secants over part of a move rather than Hessian products, which are blind to a kink
     such as ReLU's. They also cost one gradient each, where a Hessian product costs two.
@@ -40,10 +42,10 @@ def probe(target: Target, theta: Array, gradient: Array, chain: Chain, key: Arra
             secant, curvature.shape
         )
 
-    count = jnp.where(chain.curvature > 0, 1, FIRST_PROBES).astype(jnp.int32)
+    count = jnp.where(chain.curvature > 0, due, FIRST_PROBES).astype(jnp.int32)
     start = chain.direction, target.confinement + 0 * theta[:, :1]
     direction, secants = lax.fori_loop(0, count, iterate, start)
-    curvature = jnp.maximum(secants.max(), jnp.maximum(MEMORY * chain.curvature, target.confinement))
+    curvature = jnp.maximum(secants.max(), jnp.maximum(MEMORY**count * chain.curvature, target.confinement))
     return chain._replace(direction=direction, curvature=jnp.where(curvature == 0, 1, curvature)), count
 
 

@@ -29,7 +29,8 @@ class KineticLangevin(Sampler):
         num_steps: The length of the inner scan.
         step_size: The time step, or a function of the outer step `t = 1, 2, …`. `None` takes `1/√Λ`.
         friction: The rate at which velocity is forgotten. `None` takes `3√μ`, with `μ` the
-            regulariser's curvature, and at least a hundredth each step.
+            regulariser's curvature, or `10√μ` where PDA or EFP measures its own offset; and at least a
+            hundredth each step.
     """
 
     friction: Scalar | None = None
@@ -41,7 +42,7 @@ class KineticLangevin(Sampler):
     def _friction(self, target: Target, step: Array) -> Scalar:
         if self.friction is not None:
             return self.friction
-        return jnp.maximum(3 * jnp.sqrt(target.confinement), LEAST_DAMPING / step)
+        return jnp.maximum(target.damping * jnp.sqrt(target.confinement), LEAST_DAMPING / step)
 
     def _safe_step(self, target: Target, chain: Chain) -> Array:
         # A step h diffuses as a Langevin step of h/friction does, or of h²/2 once friction dominates.

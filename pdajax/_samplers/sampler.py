@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pdajax._checks import as_schedule, check_count
+from pdajax._random import normal_like, subkey
 from pdajax._samplers.curvature import measure_noise, probe
 from pdajax._samplers.target import Chain, Target
 from pdajax._trees import STATIC, Scalar, Schedule, wrap_callables
@@ -18,7 +19,8 @@ from pdajax._trees import STATIC, Scalar, Schedule, wrap_callables
 Carry = TypeVar("Carry")
 Evaluation = tuple[Array, Array]
 
-PREDRAWN_ENTRIES = 2**20
+STEPS_PER_PROBE = 8  # a shorter scan doesn't measure the curvature at every outer step...
+SETTLING = 100  # ...once this many have passed, and the potential changes slowly
 
 
 class Moved(NamedTuple):
@@ -26,6 +28,7 @@ class Moved(NamedTuple):
     chain: Any
     step_size: Array
     grad_evals: Array
+    first: Any = None  # U and ∇U where the particles began
 
 
 def at_step(value: Any, t: Array, dtype: Any) -> Array:
@@ -61,19 +64,21 @@ class Sampler(abc.ABC):
 
         A `fresh` velocity has had no half kick yet, so the first, merged, kick is cut to half.
         """
-        for_first, for_moves = jax.random.split(key)
+        for_first = step_keys(key, 0)[1]
         first = target.evaluate(theta, for_first)
         probes = jnp.int32(0)
         if self.step_size is None:
-            chain, probes = probe(target, theta, first[1], chain, for_first)
+            period = max(STEPS_PER_PROBE // self.num_steps, 1)
+            due = (t <= SETTLING) | (t % period == 0)
+            chain, probes = probe(target, theta, first[1], chain, for_first, due)
             if target.heat_budget is not None:
                 chain, probes = measure_noise(target, theta, first[1], chain, for_first), probes + 1
             step = self._safe_step(target, chain)
         else:
             step = at_step(self.step_size, t, theta.dtype)
         velocity = chain.velocity if fresh is False else chain.velocity + fresh * step / 2 * first[1]
-        theta, velocity, evals = self._move(target, theta, velocity, first, step, for_moves)
-        return Moved(theta, chain._replace(velocity=velocity), step, probes + evals)
+        theta, velocity, evals = self._move(target, theta, velocity, first, step, key)
+        return Moved(theta, chain._replace(velocity=velocity), step, probes + evals, first)
 
     def _repeat(
         self, target: Target, theta: Array, chain: Chain, t: Array, key: Array, count: Any, fresh: bool
@@ -84,30 +89,26 @@ class Sampler(abc.ABC):
             moved = self._run(
                 target, last.theta, last.chain, t, jax.random.fold_in(key, index), fresh & (index == 0)
             )
-            return moved._replace(grad_evals=last.grad_evals + moved.grad_evals)
+            return moved._replace(grad_evals=last.grad_evals + moved.grad_evals, first=None)
 
         return lax.fori_loop(0, count, once, Moved(theta, chain, jnp.zeros((), theta.dtype), jnp.int32(0)))
 
     def _scan(
         self, update: Callable[[Carry, Array, Array, Array], Carry], start: Carry, theta: Array, key: Array
     ) -> Carry:
-        """Scan `update(carry, k, ζ, key)` over the steps `k`, with standard normal `ζ` shaped as `theta`.
-
-        A small draw costs mostly overhead, so small ones are made together. The values are the same.
-        """
-
-        def draw(key: Array) -> Array:
-            return jax.random.normal(key, theta.shape, theta.dtype)
-
-        for_noise, for_update = jax.random.split(key, (2, self.num_steps))
-        together = self.num_steps * theta.size <= PREDRAWN_ENTRIES
+        """Scan `update(carry, k, ζ, key)` over the steps `k`, with standard normal `ζ` shaped as `theta`."""
 
         def body(carry: Carry, inputs: tuple[Array, Array, Array]) -> tuple[Carry, None]:
-            k, noise, key = inputs
-            return update(carry, k, noise if together else draw(noise), key), None
+            k, for_noise, for_update = inputs
+            return update(carry, k, normal_like(for_noise, theta), for_update), None
 
-        noise = jax.vmap(draw)(for_noise) if together else for_noise
-        return lax.scan(body, start, (jnp.arange(self.num_steps), noise, for_update))[0]
+        steps = jnp.arange(self.num_steps)
+        return lax.scan(body, start, (steps, *step_keys(key, steps)))[0]
+
+
+def step_keys(key: Array, k: Array | int) -> tuple[Array, Array]:
+    """For inner step `k`, a key for its noise and a key for its gradient."""
+    return subkey(key, 2 * k), subkey(key, 2 * k + 1)
 
 
 def gradient_at(target: Target, theta: Array, k: Array, first: Evaluation, key: Array) -> Array:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pdajax._random import normal_like
+from pdajax._random import normal_beside
 
 
 class Target(NamedTuple):
@@ -18,6 +18,7 @@ class Target(NamedTuple):
     confinement: Array  # μ, the curvature of the regulariser
     coupled: bool = False  # whether one particle's gradient depends on the others
     heat_budget: Array | None = None  # for a subsampled gradient: how much energy its noise may add
+    damping: float = 3.0  # the friction that suits it, over √μ
 
 
 class Chain(NamedTuple):
@@ -29,6 +30,6 @@ class Chain(NamedTuple):
 
 def start_chain(theta: Array, temperature: Array | float, key: Array) -> Chain:
     for_velocity, for_direction = jax.random.split(key)
-    velocity = jnp.sqrt(temperature) * normal_like(for_velocity, theta)
+    velocity = jnp.sqrt(temperature) * normal_beside(for_velocity, theta)
     zero = jnp.zeros((), theta.dtype)
-    return Chain(velocity, normal_like(for_direction, theta), zero, zero)
+    return Chain(velocity, normal_beside(for_direction, theta), zero, zero)

@@ -15,7 +15,7 @@ from pdajax._risk import slopes
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
 from pdajax._samplers.target import start_chain
-from pdajax._solvers.offset import measure_offset
+from pdajax._solvers.offset import DAMPING, measure_offset
 from pdajax._solvers.solver import Solver, after_move, dual_weight
 from pdajax._solvers.state import State
 from pdajax._solvers.verdict import verdict
@@ -37,7 +37,7 @@ class EFP(Solver):
             `2/(t + t₀ + 1)` with its measured offset, and fades `g` in from 0 as PDA does.
     """
 
-    sampler: Sampler = field(default_factory=lambda: KineticLangevin(num_steps=4))
+    sampler: Sampler = field(default_factory=lambda: KineticLangevin(num_steps=2))
     step_size: Scalar | Schedule | None = None
 
     _gibbs: ClassVar[bool] = True
@@ -54,6 +54,8 @@ class EFP(Solver):
         u = u + alpha / mass * (state.outputs - u)
         state = replace(state, dual=mass * slopes(problem, u, y), memory={"average": u, "mass": mass})
         target = gibbs_target(problem, x, state.dual, 1.0, state.particles)
+        if self.step_size is None:
+            target = target._replace(damping=DAMPING)
         key = key_for(state.seed, Purpose.SAMPLER, t)
         return after_move(state, self.sampler._run(target, flatten(state.particles), state.chain, t, key))
 

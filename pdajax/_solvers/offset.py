@@ -7,12 +7,13 @@ from jax import Array, lax
 from pdajax._batches import draw_batch
 from pdajax._network import activations, full_precision, map_tiles, tile_rows
 from pdajax._problem import Problem, has_gaussian_prior, prior_scale
-from pdajax._random import normal_like
+from pdajax._random import normal_beside
 from pdajax._risk import bend
 from pdajax._trees import PyTree, flatten, unflatten
 
 SAMPLE = 1000  # examples, and particles
 POWER_ITERATIONS = 10
+DAMPING = 10.0  # the averaging and the particles' inertia make an oscillator, which friction of 10√μ calms
 
 
 def measure_offset(problem: Problem, particles: PyTree, batch_size: int | None, key: Array) -> Array:
@@ -21,7 +22,7 @@ def measure_offset(problem: Problem, particles: PyTree, batch_size: int | None, 
     theta = flatten(particles)
     theta = theta[:: -(-len(theta) // SAMPLE)]
     if has_gaussian_prior(problem):
-        theta = prior_scale(problem) * normal_like(for_prior, theta)
+        theta = prior_scale(problem) * normal_beside(for_prior, theta)
     draws = unflatten(theta, particles)
     x, y, _ = draw_batch(problem, SAMPLE, for_rows)
     most = tile_rows(problem.neuron, draws, x)

@@ -11,15 +11,16 @@ from jax.tree_util import register_dataclass
 from pdajax._checks import as_scalar, check_optional_counts
 from pdajax._potentials import gibbs_target, subsampled_gibbs_target
 from pdajax._problem import Problem, has_gaussian_prior, is_stream, prior_scale
-from pdajax._random import Purpose, key_for, normal_like
+from pdajax._random import Purpose, key_for, normal_beside
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.mala import MALA
-from pdajax._samplers.sampler import Sampler, checked_sampler
+from pdajax._samplers.sampler import Moved, Sampler, checked_sampler
 from pdajax._samplers.target import Target, start_chain
-from pdajax._solvers.offset import measure_offset
+from pdajax._solvers.offset import DAMPING, measure_offset
 from pdajax._solvers.solver import Solver, after_move, average_in, dual_weight, heat_budget
 from pdajax._solvers.state import State
 from pdajax._solvers.verdict import verdict
+from pdajax._solvers.wells import rescue
 from pdajax._status import Status
 from pdajax._trees import STATIC, PyTree, Scalar, Schedule, flatten, wrap_callables
 
@@ -41,7 +42,8 @@ class PDA(Solver):
 
     Attributes:
         sampler: The inner loop.
-        offset: `t₀`, which damps the first steps. `None` measures it.
+        offset: `t₀`, which damps the first steps. `None` measures it; and, unless an option below is set,
+            also frees particles that are trapped in high wells, one each step.
         restart: Begin each inner loop from new draws of the prior. It needs the default regulariser, and
             an inner loop long enough to reach equilibrium.
         batch_size: Update the dual on this many examples a step.
@@ -50,7 +52,7 @@ class PDA(Solver):
         history: How many batches of a `Stream` to keep, one for each step. Required with a stream.
     """
 
-    sampler: Sampler = field(default_factory=lambda: KineticLangevin(num_steps=4))
+    sampler: Sampler = field(default_factory=lambda: KineticLangevin(num_steps=2))
     offset: Scalar | None = None
     restart: bool = field(default=False, metadata=STATIC)
     batch_size: int | None = field(default=None, metadata=STATIC)
@@ -72,24 +74,35 @@ class PDA(Solver):
             x = jax.tree.map(lambda kept, new: kept.at[rows].set(new), state.memory["x"], batch.x)
             state = replace(state, memory={"x": x})
         state = replace(state, dual=average_in(state.dual, slope, rows, dual_weight(s)))
-        return self._sample(problem, state, self._target(problem, state, gibbs_factor(s)), t)
+        moved = self._sample(problem, state, self._target(problem, state, gibbs_factor(s)), t)
+        if self._rescues():
+            moved = rescue(problem, batch.x, slope, flatten(state.particles), moved, state.particles)
+        return after_move(state, moved)
+
+    def _rescues(self) -> bool:
+        """It takes exact potentials and warm starts to tell that a particle is trapped."""
+        options = self.offset, self.batch_size, self.inner_batch_size, self.repeats, self.history
+        return not self.restart and all(option is None for option in options)
 
     def _target(self, problem: Problem, state: State, c: Array) -> Target:
-        potential = problem, self._inputs(problem, state), state.dual, c, state.particles
+        x = state.memory["x"] if is_stream(problem) else problem.data[0]
+        potential = problem, x, state.dual, c, state.particles
         if self.inner_batch_size is None:
-            return gibbs_target(*potential)
-        return subsampled_gibbs_target(*potential, self.inner_batch_size, heat_budget(problem, state))
+            target = gibbs_target(*potential)
+        else:
+            target = subsampled_gibbs_target(*potential, self.inner_batch_size, heat_budget(problem, state))
+        return target._replace(damping=DAMPING) if self.offset is None and not self.restart else target
 
-    def _sample(self, problem: Problem, state: State, target: Target, t: Array) -> State:
+    def _sample(self, problem: Problem, state: State, target: Target, t: Array) -> Moved:
         theta, chain, key = flatten(state.particles), state.chain, key_for(state.seed, Purpose.SAMPLER, t)
         if self.restart:
             for_theta, for_velocity = jax.random.split(key_for(state.seed, Purpose.RESTART, t))
-            theta = prior_scale(problem) * normal_like(for_theta, theta)
-            chain = chain._replace(velocity=normal_like(for_velocity, theta))
+            theta = prior_scale(problem) * normal_beside(for_theta, theta)
+            chain = chain._replace(velocity=normal_beside(for_velocity, theta))
         if self.repeats is None:
-            return after_move(state, self.sampler._run(target, theta, chain, t, key, self.restart))
+            return self.sampler._run(target, theta, chain, t, key, self.restart)
         count = jnp.ceil(self.repeats(t)).astype(jnp.int32)
-        return after_move(state, self.sampler._repeat(target, theta, chain, t, key, count, self.restart))
+        return self.sampler._repeat(target, theta, chain, t, key, count, self.restart)
 
     def _start(self, problem: Problem, state: State) -> State:
         chain = start_chain(flatten(state.particles), 1.0, key_for(state.seed, Purpose.START))
@@ -104,9 +117,6 @@ class PDA(Solver):
         # Empty slots have no weight. They copy real inputs, on which the neuron is sure to be finite.
         x, dual = jax.tree.map(lambda a: jnp.repeat(a, self.history, axis=0), (first.x, state.outputs))
         return replace(state, dual=jnp.zeros_like(dual), memory={"x": x})
-
-    def _inputs(self, problem: Problem, state: State) -> PyTree:
-        return state.memory["x"] if is_stream(problem) else problem.data[0]
 
     def _batch_size(self) -> int | None:
         return self.batch_size
@@ -123,7 +133,7 @@ class PDA(Solver):
         )
 
     def _verdict(self, problem: Problem, state: State) -> Array:
-        return verdict(problem, state, self.batch_size, self._inputs(problem, state))
+        return verdict(problem, state, self.batch_size)
 
     def _checked(self, problem: Problem, dtype: Any) -> Self:
         check_optional_counts(

@@ -1,13 +1,12 @@
 """Judging the end of a run.
 
 For any dual `g`, the distance to the optimum is at most a mismatch between `g` and `ℓ′(z)`, plus
-`λ₂·KL(q‖q_g)`. Both are estimated here in units of the objective, less what chance explains, and
-each is held to the same share of the energy.
+`λ₂·KL(q‖q_g)`. Both are estimated here in units of the objective, less what chance explains. A run
+fails if together they pass a fixed share of its energy, and the larger one names the failure.
 """
 
 from dataclasses import replace
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -15,23 +14,17 @@ from pdajax._batches import Batch, draw_batch
 from pdajax._network import outputs
 from pdajax._potentials import linear_potential, mean_field_potential
 from pdajax._problem import Problem, is_stream
-from pdajax._random import Purpose, key_for
-from pdajax._risk import (
-    bend,
-    energy_scale,
-    half_mean_square,
-    penalties,
-    penalty_curvature,
-    risk,
-    slopes,
-    spread,
-)
+from pdajax._random import Purpose, key_for, normal_like
+from pdajax._risk import energy_scale, half_mean_square, penalties, penalty_curvature, risk, slopes, spread
 from pdajax._solvers.state import State
+from pdajax._solvers.wells import thermal_range
 from pdajax._status import Status
-from pdajax._trees import PyTree, flatten, length, row_sums, take, unflatten, widened
+from pdajax._trees import PyTree, flatten, length, unflatten, widened
 
 TOLERANCE = 0.05  # of the energy
-SAMPLE = 2048  # examples
+CHANCE = 10  # a chi-squared variable passes ten times its mean less than twice in a thousand
+SAMPLE = 1024  # examples
+TRIAL_MOVES = (1, 0), (0.5, 0), (0.85, 0), (1.2, 0), (1, 0.02), (1, 0.15), (1, 1)  # (scale, shift downhill)
 
 
 def _sample(problem: Problem, state: State) -> Batch:
@@ -43,95 +36,87 @@ def _energy(problem: Problem, batch: Batch, theta: Array, like: PyTree) -> Array
     return risk(problem, z, batch.y) + problem.lambda1 * penalties(problem, theta, like).mean()
 
 
-def easy_gain(problem: Problem, batch: Batch, particles: PyTree, gradient: Array) -> Array:
+def _easy_gain(problem: Problem, batch: Batch, particles: PyTree, gradient: Array) -> Array:
     """How far the objective falls if all particles are rescaled, or shifted downhill, together.
 
     The change in entropy is known for such moves, so this is a lower bound on the distance to the optimum.
+    It catches particles that have hardly moved, whose dual matches them all too well.
     """
-    theta = flatten(particles)
-    reach = jnp.sqrt(jnp.sum(theta**2, axis=1).mean())
-    downhill = -gradient.mean(axis=0, keepdims=True)
-    downhill = reach * downhill / jnp.linalg.norm(downhill)
-    moves = [(1, 0), (0.5, 0), (0.85, 0), (1.2, 0), (1, 0.02), (1, 0.15), (1, 1)]
+    theta, downhill = flatten(particles), -gradient.mean(axis=0, keepdims=True)
+    downhill = jnp.sqrt(jnp.sum(theta**2, axis=1).mean()) * jnp.nan_to_num(
+        downhill / jnp.linalg.norm(downhill)
+    )
 
     def objective(move: Array) -> Array:
-        moved = move[0] * theta + move[1] * jnp.nan_to_num(downhill)
-        return _energy(problem, batch, moved, particles) - problem.lambda2 * theta.shape[1] * jnp.log(move[0])
+        energy = _energy(problem, batch, move[0] * theta + move[1] * downhill, particles)
+        return energy - problem.lambda2 * theta.shape[1] * jnp.log(move[0])
 
-    values = lax.map(objective, jnp.array(moves, theta.dtype))
+    values = lax.map(objective, jnp.array(TRIAL_MOVES, theta.dtype))
     return values[0] - jnp.nanmin(values)
 
 
-def thermal_range(theta: Array, gradient: Array, temperature: Array) -> Array:
-    """How far the least of `M` potentials may lie below their mean at equilibrium.
+def _sampling_noise(problem: Problem, state: State, batch: Batch, z: Array) -> tuple[Array, Array]:
+    """The mismatch that the particles' thermal motion explains, and a typical `1/ℓ″`.
 
-    Within one well that is the spread of a chi-squared. A wide well also holds mass above a narrow, deeper,
-    one, by the log of their widths' ratio; `Var θ·E(∇U)²/τ²` is its square, for each coordinate.
+    The whole variance of `h` would overstate it, as particles in distant wells seldom change places.
     """
-    count, size = theta.shape
-    widths = theta.var(axis=0) * (gradient**2).mean(axis=0)
-    entropy = 0.5 * jnp.sum(jnp.log(jnp.maximum(widths, temperature**2)) - 2 * jnp.log(temperature))
-    allowance = jnp.sqrt(size * jnp.log(count)) + jnp.log(count) + entropy
-    return jnp.where(temperature > 0, temperature * allowance, 0)
+    theta = flatten(state.particles)
+    prior_variance = problem.lambda2 / penalty_curvature(problem, theta, state.particles)
+    shake = jnp.sqrt(2 * jnp.fmin(theta.var(axis=0, keepdims=True), prior_variance))
+    shaken = theta + shake * normal_like(key_for(state.seed, Purpose.VERDICT, 1), theta)
+    of_loss, of_slope = spread(
+        problem, widened(state.particles), unflatten(shaken, state.particles), batch.x, batch.y, z
+    )
+    return of_loss / (2 * len(theta)), jnp.where(of_slope > 0, of_loss / of_slope, 0)
 
 
-def measures(
-    problem: Problem, state: State, batch_size: int | None, history: PyTree = None
-) -> dict[str, Array]:
-    particles, theta, batch = widened(state.particles), flatten(state.particles), _sample(problem, state)
+def _trapped(problem: Problem, state: State, x: PyTree, dual_error: Array | None) -> Array:
+    """How far the particles lie above the best of them, beyond what heat and the dual's own noise explain."""
+    theta, like = flatten(state.particles), state.particles
+    value, gradient = linear_potential(problem, x, state.dual, theta, like)
+    excess = value.mean() - value.min() - thermal_range(theta, gradient, problem.lambda2)
+    if dual_error is not None:
+        excess -= 2 * jnp.ptp(linear_potential(replace(problem, lambda1=0.0), x, dual_error, theta, like)[0])
+    return jnp.maximum(excess, 0)
+
+
+def verdict(problem: Problem, state: State, batch_size: int | None) -> Array:
+    """The status of a finite state."""
+    particles, batch = widened(state.particles), _sample(problem, state)
     z = outputs(problem.neuron, particles, batch.x)
-    slope = slopes(problem, z, batch.y)
+    slope, s = slopes(problem, z, batch.y), state.step + state.offset
     energy = energy_scale(problem, risk(problem, z, batch.y), state.info["regularizer"])
-    own_value, own_gradient = linear_potential(problem, batch.x, slope, theta, particles)
-    found = {"energy": energy, "gain": easy_gain(problem, batch, particles, own_gradient)}
-    of_loss, of_slope = spread(problem, particles, batch.x, batch.y)
-    softness = jnp.where(of_slope > 0, of_loss / of_slope, 0)  # 1/ℓ″
-    t, s = state.step + 0 * energy, state.step + state.offset
-    batch_noise = 0 * energy
+    noise, softness = _sampling_noise(problem, state, batch, z)
+
+    # A stream has no residual, but the share of the dual that is still its start, zero, is known.
+    residual = (state.offset / s) ** 2 * slope if is_stream(problem) else slope - state.dual[batch.rows]
+    mismatch = half_mean_square(residual) * softness - jnp.minimum(CHANCE * noise, energy / 2)
+    unmixed = jnp.zeros_like(mismatch)
     if is_stream(problem):
-        difference = (state.offset / s) ** 2 * slope
+        if state.dual is not None:
+            unmixed = _trapped(problem, state, state.memory["x"], None)
+    elif batch_size is None:
+        unmixed = _trapped(problem, state, problem.data[0], None)
     else:
-        difference = slope - state.dual[batch.rows]
-        if batch_size is not None:
-            share = length(problem.data[0]) / batch_size
-            batch_noise = max(share - 1, 0) * 4 / (3 * s) * half_mean_square(slope) * softness
-    found |= {
-        "mismatch": half_mean_square(difference) * softness,
-        "noise": of_loss / (2 * len(theta)),
-        "batch_noise": batch_noise,
-    }
-    if state.dual is None:
-        value, gradient = own_value, own_gradient
-    else:
-        x = history if is_stream(problem) else problem.data[0]
-        value, gradient = linear_potential(problem, x, state.dual, theta, particles)
-    found |= {
-        "range": value.mean() - value.min(),
-        "thermal": thermal_range(theta, gradient, problem.lambda2),
-        "own_range": own_value.mean() - own_value.min(),
-    }
-    return found
+        dual_error = jnp.sqrt(max(len(state.dual) / batch_size - 1, 0) * 4 / (3 * s)) * slope
+        mismatch -= 4 * half_mean_square(dual_error) * softness
+        if batch.rows is ...:  # otherwise a pass over all the data might cost more than the run did
+            signs = normal_like(key_for(state.seed, Purpose.VERDICT, 2), slope.reshape(len(slope), -1))
+            unmixed = _trapped(problem, state, batch.x, dual_error * signs.reshape(slope.shape))
 
-
-def verdict(problem: Problem, state: State, batch_size: int | None, history: PyTree = None) -> Array:
-    m = measures(problem, state, batch_size, history)
-    allowed = TOLERANCE * m["energy"]
-    unsettled = (m["gain"] > allowed) | (
-        m["mismatch"] > allowed + 4 * m["batch_noise"] + jnp.minimum(20 * m["noise"], m["energy"] / 2)
-    )
-    unmixed = m["range"] - m["thermal"] > allowed
-    return jnp.select([unsettled, unmixed], [Status.NOT_CONVERGED, Status.NOT_MIXED], Status.OK).astype(
-        jnp.int32
-    )
+    gradient = linear_potential(problem, batch.x, slope, flatten(particles), particles)[1]
+    unsettled = jnp.maximum(mismatch, _easy_gain(problem, batch, particles, gradient))
+    failure = jnp.where(unmixed > unsettled, Status.NOT_MIXED, Status.NOT_CONVERGED)
+    return jnp.where(unsettled + unmixed <= TOLERANCE * energy, Status.OK, failure).astype(jnp.int32)
 
 
 def descent_verdict(problem: Problem, state: State) -> Array:
-    """Gradient descent has not converged if its own next step would raise the energy, or an easy move lower it."""
+    """Gradient descent has not converged if its own next step, or an easy move, would change the energy."""
     problem, batch = replace(problem, lambda2=0.0), _sample(problem, state)
     particles, theta = widened(state.particles), flatten(state.particles)
     gradient = mean_field_potential(problem, batch.x, batch.y, theta, particles)[1]
     now, then = (
         _energy(problem, batch, theta - step * gradient, particles) for step in (0, state.info["step_size"])
     )
-    change = jnp.maximum(jnp.abs(then - now), easy_gain(problem, batch, particles, gradient))
+    change = jnp.maximum(jnp.abs(then - now), _easy_gain(problem, batch, particles, gradient))
     return jnp.where(change <= TOLERANCE * jnp.abs(now), Status.OK, Status.NOT_CONVERGED).astype(jnp.int32)

@@ -1,0 +1,83 @@
+"""The problems that the benchmarks, the experiments and the tests share. Each returns a problem and one particle."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from sklearn import datasets
+
+import pdajax
+
+Task = tuple[pdajax.Problem, Any]
+
+
+def standardised(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean(axis=0)) / values.std(axis=0)
+
+
+def tanh_neuron(theta: jax.Array, x: jax.Array) -> jax.Array:
+    return jnp.tanh(theta @ x)
+
+
+def planar(*, classify: bool = False, lambda1: float = 1e-2, lambda2: float = 1e-2) -> Task:
+    """32 examples in the plane, from a tanh teacher with a ripple: small enough for quadrature."""
+    i = np.arange(1, 33)
+    x = 1.5 * np.stack([np.sin(1.7 * i), np.cos(0.9 * i)], axis=1)
+    if classify:
+        loss, y = pdajax.losses.logistic, np.sign(x[:, 0] - 0.5 * x[:, 1] + 0.5 * np.sin(5 * i))
+    else:
+        loss, y = pdajax.losses.squared, 0.8 * np.tanh(1.5 * x[:, 0] - x[:, 1]) + 0.1 * np.sin(5 * i)
+    return pdajax.Problem(
+        neuron=tanh_neuron, loss=loss, data=(x, y), lambda1=lambda1, lambda2=lambda2
+    ), np.zeros(2, np.float32)
+
+
+def _bounded(x: np.ndarray, y: np.ndarray, loss: Any) -> Task:
+    neuron, x = pdajax.neurons.Bounded(), standardised(x) * 2 / x.shape[1] ** 0.5
+    return pdajax.Problem(neuron=neuron, loss=loss, data=(x, y), lambda1=1e-3, lambda2=1e-4), neuron.like(
+        x.shape[1]
+    )
+
+
+def circles() -> Task:
+    x, y = datasets.make_circles(400, noise=0.1, factor=0.5, random_state=21)
+    return _bounded(x, 2 * y - 1, pdajax.losses.logistic)
+
+
+def friedman() -> Task:
+    x, y = datasets.make_friedman1(600, noise=0.5, random_state=21)
+    return _bounded(x, standardised(y), pdajax.losses.squared)
+
+
+def breast_cancer() -> Task:
+    x, y = datasets.load_breast_cancer(return_X_y=True)
+    return _bounded(x, 2 * y - 1, pdajax.losses.logistic)
+
+
+def teacher_weight(size: int = 32) -> np.ndarray:
+    weight = np.random.default_rng(0).normal(size=size)
+    return weight / np.linalg.norm(weight)
+
+
+def teacher() -> Task:
+    """A single-neuron teacher in 32 dimensions."""
+    data = pdajax.datasets.teacher(jax.random.key(0), 256, weights=jnp.asarray(teacher_weight()))
+    problem = pdajax.Problem(
+        neuron=tanh_neuron, loss=pdajax.losses.squared, data=data, lambda1=1e-3, lambda2=1e-4
+    )
+    return problem, jnp.zeros(32)
+
+
+def run(
+    task: Task, solver: Any, num_steps: int, key: jax.Array, num_particles: int = 512, **options: Any
+) -> pdajax.Solution:
+    """Solve from the prior."""
+    (problem, like), (for_start, for_run) = task, jax.random.split(key)
+    particles = pdajax.init_particles(problem, like=like, num_particles=num_particles, key=for_start)
+    return pdajax.solve(problem, solver, particles, num_steps=num_steps, key=for_run, **options)
+
+
+def energy(problem: pdajax.Problem, solution: pdajax.Solution) -> np.ndarray:
+    """`risk + λ₁·mean‖θ‖²` after each step."""
+    return np.asarray(solution.trace["risk"] + problem.lambda1 * solution.trace["regularizer"])

@@ -1,0 +1,1 @@
+"""Measuring a result: its objective, and its distance from the optimum."""

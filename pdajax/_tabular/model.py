@@ -1,0 +1,75 @@
+"""The network fitted to a table, and its default settings."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pdajax import losses, neurons
+from pdajax._checks import as_scalar
+from pdajax._particles import init_particles, predict_with
+from pdajax._problem import Problem
+from pdajax._tabular.encoding import Targets
+from pdajax._trees import PyTree
+
+NEURONS = {"bounded": neurons.Bounded, "paired": neurons.Paired, "simple": neurons.Simple}
+ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
+NUM_STEPS = 200  # of `MFLD()`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    neuron: str = "bounded"
+    activation: str = "tanh"
+    scale: float = 10.0
+    num_particles: int = 128
+    lambda1: float | None = None
+    lambda2: float | None = None
+
+    def resolved(self, num_rows: int, targets: Targets) -> Self:
+        """With both λ set. A fixed prior counts for less as rows are added, so they fall like `1/n`."""
+        lambda1 = (
+            (0.2 if targets.num_classes else 2.0) / max(num_rows, 100)
+            if self.lambda1 is None
+            else self.lambda1
+        )
+        as_scalar("lambda1", lambda1, float)
+        return replace(self, lambda1=lambda1, lambda2=lambda1 / 50 if self.lambda2 is None else self.lambda2)
+
+    def make_neuron(self) -> Any:
+        return NEURONS[self.neuron](activation=ACTIVATIONS[self.activation], scale=self.scale)
+
+    def start(self, x: Any, y: Any, targets: Targets, key: Array) -> tuple[Problem, PyTree]:
+        """The problem on encoded rows, and particles drawn from its prior."""
+        assert self.lambda1 is not None and self.lambda2 is not None
+        neuron = self.make_neuron()
+        if targets.num_outputs and self.neuron != "bounded":
+            raise ValueError(
+                f"The {self.neuron} neuron has one output, so it can't tell {targets.num_classes} classes apart."
+            )
+        like = (
+            neuron.like(x.shape[1], num_outputs=targets.num_outputs)
+            if targets.num_outputs
+            else neuron.like(x.shape[1])
+        )
+        problem = Problem(
+            neuron=neuron, loss=loss_for(targets), data=(x, y), lambda1=self.lambda1, lambda2=self.lambda2
+        )
+        return problem, init_particles(problem, like=like, num_particles=self.num_particles, key=key)
+
+
+def loss_for(targets: Targets) -> Any:
+    if targets.num_outputs:
+        return losses.softmax_cross_entropy
+    return losses.logistic if targets.num_classes else losses.squared
+
+
+def score(targets: Targets, neuron: Any, particles: PyTree, x: Array, y: Array) -> tuple[Array, Array]:
+    """The accuracy or R² on encoded rows, and the risk."""
+    z = predict_with(neuron, particles, x)
+    risk = jax.vmap(loss_for(targets))(z, y).mean()
+    if not targets.num_classes:
+        return 1 - 2 * risk / jnp.var(y), risk
+    return jnp.mean((z.argmax(axis=1) if targets.num_outputs else jnp.where(z > 0, 1, -1)) == y), risk
