@@ -22,7 +22,7 @@ from pdajax._solvers.state import State
 from pdajax._solvers.verdict import verdict
 from pdajax._solvers.wells import rescue
 from pdajax._status import Status
-from pdajax._trees import STATIC, PyTree, Scalar, Schedule, flatten, wrap_callables
+from pdajax._trees import STATIC, Scalar, Schedule, flatten, wrap_callables
 
 
 def gibbs_factor(t: Array) -> Array:

@@ -19,7 +19,7 @@ from pdajax._risk import energy_scale, half_mean_square, penalties, penalty_curv
 from pdajax._solvers.state import State
 from pdajax._solvers.wells import thermal_range
 from pdajax._status import Status
-from pdajax._trees import PyTree, flatten, length, unflatten, widened
+from pdajax._trees import PyTree, flatten, unflatten, widened
 
 TOLERANCE = 0.05  # of the energy
 CHANCE = 10  # a chi-squared variable passes ten times its mean less than twice in a thousand
@@ -27,8 +27,9 @@ SAMPLE = 1024  # examples
 TRIAL_MOVES = (1, 0), (0.5, 0), (0.85, 0), (1.2, 0), (1, 0.02), (1, 0.15), (1, 1)  # (scale, shift downhill)
 
 
-def _sample(problem: Problem, state: State) -> Batch:
-    return draw_batch(problem, SAMPLE, key_for(state.seed, Purpose.VERDICT))
+def _samples(problem: Problem, state: State) -> list[Batch]:
+    """One to choose a move on and one to try it on: a move tried on its own sample would gain by overfitting."""
+    return [draw_batch(problem, SAMPLE, key_for(state.seed, Purpose.VERDICT, t)) for t in (3, 4)]
 
 
 def _energy(problem: Problem, batch: Batch, theta: Array, like: PyTree) -> Array:
@@ -82,7 +83,7 @@ def _trapped(problem: Problem, state: State, x: PyTree, dual_error: Array | None
 
 def verdict(problem: Problem, state: State, batch_size: int | None) -> Array:
     """The status of a finite state."""
-    particles, batch = widened(state.particles), _sample(problem, state)
+    particles, (batch, other) = widened(state.particles), _samples(problem, state)
     z = outputs(problem.neuron, particles, batch.x)
     slope, s = slopes(problem, z, batch.y), state.step + state.offset
     energy = energy_scale(problem, risk(problem, z, batch.y), state.info["regularizer"])
@@ -105,18 +106,18 @@ def verdict(problem: Problem, state: State, batch_size: int | None) -> Array:
             unmixed = _trapped(problem, state, batch.x, dual_error * signs.reshape(slope.shape))
 
     gradient = linear_potential(problem, batch.x, slope, flatten(particles), particles)[1]
-    unsettled = jnp.maximum(mismatch, _easy_gain(problem, batch, particles, gradient))
+    unsettled = jnp.maximum(mismatch, _easy_gain(problem, other, particles, gradient))
     failure = jnp.where(unmixed > unsettled, Status.NOT_MIXED, Status.NOT_CONVERGED)
     return jnp.where(unsettled + unmixed <= TOLERANCE * energy, Status.OK, failure).astype(jnp.int32)
 
 
 def descent_verdict(problem: Problem, state: State) -> Array:
     """Gradient descent has not converged if its own next step, or an easy move, would change the energy."""
-    problem, batch = replace(problem, lambda2=0.0), _sample(problem, state)
+    problem, (batch, other) = replace(problem, lambda2=0.0), _samples(problem, state)
     particles, theta = widened(state.particles), flatten(state.particles)
     gradient = mean_field_potential(problem, batch.x, batch.y, theta, particles)[1]
     now, then = (
-        _energy(problem, batch, theta - step * gradient, particles) for step in (0, state.info["step_size"])
+        _energy(problem, other, theta - step * gradient, particles) for step in (0, state.info["step_size"])
     )
-    change = jnp.maximum(jnp.abs(then - now), _easy_gain(problem, batch, particles, gradient))
+    change = jnp.maximum(jnp.abs(then - now), _easy_gain(problem, other, particles, gradient))
     return jnp.where(change <= TOLERANCE * jnp.abs(now), Status.OK, Status.NOT_CONVERGED).astype(jnp.int32)

@@ -1,0 +1,1 @@
+"""The `pdajax` command: config → run → report. Nothing else imports it."""

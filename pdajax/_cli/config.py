@@ -1,0 +1,160 @@
+"""The keys of a config file: their types, defaults and checks."""
+
+import difflib
+import json
+import math
+import tomllib
+import typing
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import pdajax
+from pdajax._tabular.model import ACTIVATIONS, NEURONS, NUM_STEPS, Model
+
+SOLVERS = {
+    "pda": pdajax.PDA,
+    "mfld": pdajax.MFLD,
+    "efp": pdajax.EFP,
+    "gradient_descent": pdajax.GradientDescent,
+}
+SAMPLERS = {"kinetic_langevin": pdajax.KineticLangevin, "langevin": pdajax.Langevin, "mala": pdajax.MALA}
+CHOICES: dict[str, Any] = {
+    "data.name": ("breast_cancer", "digits", "diabetes", "circles", "friedman"),
+    "data.task": ("classification", "regression"),
+    "data.decimal": (".", ","),
+    "model.neuron": NEURONS,
+    "model.activation": ACTIVATIONS,
+    "solver.name": SOLVERS,
+    "sampler.name": SAMPLERS,
+}
+MAY_BE_ZERO = "seed", "data.skip_rows", "solver.offset", "sweep.offset"
+TYPE_NAMES = {int: "a whole number", float: "a number", str: "text in quotes", bool: "true or false"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data:
+    name: str | None = None
+    file: str | None = None
+    target: str | None = None
+    task: str | None = None
+    test_fraction: float = 0.25
+    validation_fraction: float = 0.25
+    drop: list[str] | None = None
+    text: list[str] | None = None
+    sep: str = ","
+    decimal: str = "."
+    encoding: str = "utf-8-sig"
+    skip_rows: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class SolverKeys:
+    name: str = "mfld"
+    num_steps: int | None = None
+    step_size: float | None = None
+    offset: float | None = None
+    restart: bool | None = None
+    batch_size: int | None = None
+    inner_batch_size: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplerKeys:
+    name: str | None = None
+    num_steps: int | None = None
+    step_size: float | None = None
+    friction: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep:
+    lambda1: list[float] | None = None
+    lambda2: list[float] | None = None
+    scale: list[float] | None = None
+    step_size: list[float] | None = None
+    friction: list[float] | None = None
+    offset: list[float] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    seed: int = 0
+    checkpoint_every: int = 50
+    memory_mb: int = 1024
+    certify: bool = True
+    data: Data = field(default_factory=Data)
+    model: Model = field(default_factory=Model)
+    solver: SolverKeys = field(default_factory=SolverKeys)
+    sampler: SamplerKeys = field(default_factory=SamplerKeys)
+    sweep: Sweep = field(default_factory=Sweep)
+
+    @property
+    def num_steps(self) -> int:
+        """MFLD's outer step holds many updates; the others' hold one or two."""
+        return self.solver.num_steps or (NUM_STEPS if self.solver.name == "mfld" else 10 * NUM_STEPS)
+
+
+def given(section: Any) -> dict[str, Any]:
+    return {name: value for name, value in asdict(section).items() if value is not None}
+
+
+def suggestion(word: str, known: Any) -> str:
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"The choices are {', '.join(known)}."
+
+
+def _value(key: str, kind: Any, value: Any) -> Any:
+    if type(None) in typing.get_args(kind):
+        kind = typing.get_args(kind)[0]
+    if is_dataclass(kind):
+        return parse(kind, value, f"{key}.")
+    if typing.get_origin(kind) is list:
+        if not isinstance(value, list) or (not value and key.startswith("sweep.")):
+            raise ValueError(f"{key} must be a list of values, in square brackets; got {value!r}.")
+        return [_value(key, typing.get_args(kind)[0], item) for item in value]
+    if type(value) is not kind and (kind, type(value)) != (float, int):
+        raise ValueError(f"{key} must be {TYPE_NAMES[kind]}, got {value!r}.")
+    if key in CHOICES and value not in CHOICES[key]:
+        raise ValueError(f"{key} can't be {value!r}. {suggestion(value, CHOICES[key])}")
+    if kind in (int, float):
+        most = 1 if key.endswith("_fraction") else 2**31 if kind is int else math.inf
+        if not (0 < value < most or (value == 0 and key in MAY_BE_ZERO)):
+            raise ValueError(
+                f"{key} must be {'at least' if key in MAY_BE_ZERO else 'above'} 0 and below {most}, got {value}."
+            )
+    return kind(value)
+
+
+def parse(section: Any, table: Any, prefix: str = "") -> Any:
+    """The dataclass `section`, from a TOML table."""
+    if not isinstance(table, dict):
+        raise ValueError(f"{prefix[:-1]} must be a table, headed [{prefix[:-1]}]; got {table!r}.")
+    kinds = {entry.name: entry.type for entry in fields(section)}
+    for key in table.keys() - kinds.keys():
+        raise ValueError(f"Unknown key {prefix + key!r}. {suggestion(key, kinds)}")
+    return section(**{key: _value(prefix + key, kinds[key], value) for key, value in table.items()})
+
+
+def read(path: Path) -> Config:
+    """A data file is found beside the config that names it."""
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if (file := parse(Config, table).data.file) is not None:
+            table["data"]["file"] = str((path.parent / file).resolve())
+        return parse(Config, table)
+    except UnicodeError:
+        raise ValueError(f"{path} is not UTF-8 text: save it in that encoding.") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def to_toml(config: Config) -> str:
+    def lines(table: dict[str, Any]) -> str:
+        plain = {
+            key: value for key, value in table.items() if value is not None and not isinstance(value, dict)
+        }
+        return "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in plain.items())
+
+    tables = {name: lines(table) for name, table in asdict(config).items() if isinstance(table, dict)}
+    return lines(asdict(config)) + "".join(f"\n[{name}]\n{text}" for name, text in tables.items() if text)

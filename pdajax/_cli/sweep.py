@@ -1,0 +1,99 @@
+"""A grid of settings as one vmapped program, judged on validation rows."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+import jax
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+import pdajax
+from pdajax import plot
+from pdajax._cli import folder as files
+from pdajax._cli.build import keys_of, make_problem, make_solver, with_values
+from pdajax._cli.config import Config, given
+from pdajax._cli.dataset import Dataset, Rows, split
+from pdajax._cli.table import to_csv
+from pdajax._network import TILE_ENTRIES
+from pdajax._tabular.model import score
+
+
+def members(config: Config) -> pd.DataFrame:
+    grid = given(config.sweep)
+    return pd.DataFrame(itertools.product(*grid.values()), columns=list(grid))
+
+
+def chunk_size(config: Config, dataset: Dataset, count: int) -> int:
+    """Equal chunks that fit in `memory_mb`: a member holds some tiles, and some copies of its particles and dual."""
+    (rows, features), outputs, particles = (
+        dataset.train.x.shape,
+        dataset.targets.num_outputs or 1,
+        config.model.num_particles,
+    )
+    entries = (
+        8 * min(TILE_ENTRIES, rows * particles * outputs)
+        + 32 * particles * (features + outputs)
+        + 8 * rows * outputs
+    )
+    entries += 2 * min(rows, 1000) * min(particles, 1000) * outputs  # to measure the offset
+    chunks = -(-count // max(config.memory_mb * 2**20 // (4 * entries), 1))
+    return -(-count // chunks)
+
+
+def _scores(config: Config, dataset: Dataset, path: Path) -> np.ndarray:
+    """For each member: its validation score, validation risk and status. Each chunk is saved as it ends."""
+    parts = split(
+        dataset.train.y, config.data.validation_fraction, config.seed, classes=bool(dataset.classes)
+    )
+    fit, held = (Rows(dataset.train.x[rows], dataset.train.y[rows]) for rows in parts)
+
+    def run(values: dict[str, Any], fit: Rows, held: Rows) -> jax.Array:
+        member = with_values(config, values)
+        problem, particles = make_problem(member, dataset, fit)
+        solution = pdajax.solve(
+            problem, make_solver(member), particles, num_steps=config.num_steps, key=keys_of(config)[1]
+        )
+        return jax.numpy.stack(
+            [*score(dataset.targets, problem.neuron, solution.particles, *held), solution.status]
+        )
+
+    run_chunk, grid = jax.jit(jax.vmap(run, (0, None, None))), members(config)
+    size = chunk_size(config, dataset, len(grid))
+    done = pdajax.load(path)["scores"] if path.exists() else np.zeros((0, 3))
+    with tqdm(total=len(grid), initial=len(done), unit="member", desc="sweep") as bar:
+        while len(done) < len(grid):
+            chunk = grid.iloc[
+                np.minimum(len(done) + np.arange(size), len(grid) - 1)
+            ]  # the last is padded, to compile once
+            scores = run_chunk({key: chunk[key].to_numpy() for key in chunk}, fit, held)
+            done = np.concatenate([done, scores])[: len(grid)]
+            pdajax.save(path, {"scores": done})
+            bar.update(len(done) - bar.n)
+    return done
+
+
+def _draw(config: Config, scores: np.ndarray, title: str, path: Path) -> None:
+    """Over more than two keys, each cell shows the best of the rest."""
+    grid = given(config.sweep)
+    shown = dict(list(grid.items())[:2])
+    cells = np.fmax.reduce(scores.reshape(*(len(values) for values in shown.values()), -1), axis=-1)
+    plot.sweep(cells, shown).set_title(title)
+    plt.savefig(path, dpi=120)
+    plt.close()
+
+
+def best_member(config: Config, dataset: Dataset, folder: Path) -> dict[str, float] | None:
+    """The values with the best validation score, and of those the lowest risk; `None` if all diverged."""
+    scores, risks, statuses = _scores(config, dataset, folder / files.SWEEP_SCORES).T
+    scores = np.where(statuses == pdajax.Status.DIVERGED, np.nan, scores)
+    name, grid = f"validation_{dataset.score_name}", members(config)
+    table = grid.assign(
+        **{name: scores}, validation_risk=risks, status=[pdajax.Status(int(s)).name for s in statuses]
+    )
+    files.write_text(folder / files.SWEEP_TABLE, to_csv(table))
+    _draw(config, scores, name.replace("_", " "), folder / files.SWEEP_MAP)
+    ranked = table.dropna().sort_values([name, "validation_risk"], ascending=[False, True])
+    return grid.loc[ranked.index[0]].to_dict() if len(ranked) else None

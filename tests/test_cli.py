@@ -1,0 +1,138 @@
+"""`pdajax run` and `pdajax predict`, end to end."""
+
+import io
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import chex
+import numpy as np
+import pandas as pd
+import pytest
+
+import pdajax
+from pdajax._cli import config, run
+from pdajax._cli.build import make_solver
+from pdajax._cli.main import main
+
+ROOT = Path(__file__).parent.parent
+SHOPS, SAVED_RUN = ROOT / "tests/data/shops.csv", ROOT / "tests/data/run-format-1"
+SMALL = "certify = false\n[model]\nnum_particles = 16\n"
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(text):
+    Path("c.toml").write_text(text)
+    return "c.toml"
+
+
+def metrics(folder):
+    return json.loads(Path(folder, "metrics.json").read_text())
+
+
+def test_the_default_run(capsys):
+    assert main(["run"]) == 0
+    out, found = capsys.readouterr().out, metrics("runs/breast_cancer-1")
+    assert found["test_accuracy"] >= 0.95 and found["status"] == "OK"
+    assert f"test accuracy: {found['test_accuracy']:.4f}" in out and "status: OK" in out and "certificate: " in out
+    assert Path("runs/breast_cancer-1/curves.png").read_bytes().startswith(b"\x89PNG")
+    assert config.read(Path("runs/breast_cancer-1/config.toml")).sampler.num_steps == 2
+    assert run.DEFAULT.read_text() == (ROOT / "configs/breast_cancer.toml").read_text()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.toml")), ids=lambda path: path.stem)
+def test_the_examples_are_valid(path):
+    example = config.read(path)
+    assert type(make_solver(example)) is config.SOLVERS[example.solver.name]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[model]\nlamda1 = 1", "'model.lamda1'. Did you mean 'lambda1'"),
+        ("[model]\nnum_particles = 'many'", "model.num_particles must be a whole number"),
+        ("[model]\nlambda1 = -1", "model.lambda1 must be above 0"),
+        ("[solver]\nname = 'adam'", "solver.name can't be 'adam'"),
+        ("[sweep]\nlambda1 = 1", "sweep.lambda1 must be a list"),
+        ("model = 1", "model must be a table"),
+        ("[model", "c.toml: "),
+        ("[data]\nfile = 'gone.csv'\ntarget = 'y'", "gone.csv: No such file"),
+        ("[data]\nname = 'circles'\n[solver]\noffset = 3", "solver.offset doesn't apply to the solver 'mfld'"),
+        ("[data]\nname = 'circles'\n[sampler]\nname = 'mala'", "MALA needs a fixed potential"),
+        (None, "c.toml: No such file"),
+    ],
+)
+def test_a_bad_config_gets_one_line(text, message, capsys):
+    assert main(["run", write(text) if text else "c.toml"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line and not Path("runs").exists()
+
+
+def test_a_diverged_run_fails_and_no_run_is_overwritten_unasked(capsys):
+    path = write(SMALL + "[data]\nname = 'circles'\n[solver]\nname = 'gradient_descent'\nstep_size = 1e9")
+    assert [main(["run", path]), main(["run", path])] == [1, 1]
+    assert metrics("runs/c-1")["status"] == metrics("runs/c-2")["status"] == "DIVERGED"
+    assert main(["run", path, "--out", "runs/c-1"]) == 2 and "--overwrite" in capsys.readouterr().err
+    assert main(["run", path, "--out", "runs/c-1", "--overwrite"]) == 1
+
+
+def test_a_sweep_in_chunks_picks_on_validation_rows():
+    grid = "[data]\nname = 'circles'\n[sweep]\nlambda1 = [10, 1e-3]\nstep_size = [0.3, 1e6]"
+    assert main(["run", write("memory_mb = 1\n" + SMALL + grid), "--out", "s"]) == 0
+    table = pd.read_csv("s/sweep.csv")
+    assert list(table.status == "DIVERGED") == [False, True, False, True] and table.validation_accuracy.idxmax() == 2
+    assert metrics("s")["sweep_winner"] == {"lambda1": 1e-3, "step_size": 0.3} and Path("s/sweep.png").exists()
+
+
+def test_a_killed_run_resumes_to_the_unbroken_result():
+    path = write(SMALL + "[data]\nname = 'circles'\n[solver]\nnum_steps = 4000")
+
+    def command(*arguments):
+        return subprocess.Popen([sys.executable, "-m", "pdajax", "run", *arguments])
+
+    def steps():
+        return pdajax.load("cut/checkpoint.npz")["state"]["step"] if Path("cut/checkpoint.npz").exists() else 0
+
+    for arguments, stop, code in ((path, "--out", "cut"), signal.SIGKILL, -9), (("--resume", "cut"), signal.SIGINT, 130):
+        before, process = steps(), command(*arguments)
+        while steps() == before and process.poll() is None:
+            time.sleep(0.02)
+        process.send_signal(stop)
+        assert process.wait() == code and before < steps() < 4000
+    assert command("--resume", "cut").wait() == command(path, "--out", "whole").wait() == 0
+    chex.assert_trees_all_equal(pdajax.load("cut/checkpoint.npz"), pdajax.load("whole/checkpoint.npz"))
+
+
+def predictions(capsys, *arguments):
+    capsys.readouterr()
+    assert main(["predict", *map(str, arguments)]) == 0
+    return pd.read_csv(io.StringIO(capsys.readouterr().out), dtype=str)
+
+
+def test_a_regression_on_a_file_predicts_in_its_units(capsys):
+    shutil.copy(SHOPS, "shops.csv")
+    assert main(["run", write(SMALL), "--data", "shops.csv", "--target", "rent", "--out", "r"]) == 0
+    assert "task: regression" in capsys.readouterr().out
+    table = pd.read_csv(SHOPS)
+    table[table.columns[::-1]].assign(extra=1).to_csv("new.csv", index=False)
+    error = predictions(capsys, "r", "new.csv").rent.astype(float) - table.rent
+    assert np.sqrt(np.mean(error**2)) < 0.3 * table.rent.std()
+    table.assign(town="Ulm").to_csv("new.csv", index=False)
+    assert main(["predict", "r", "new.csv"]) == 2 and "Column 'town', row 2: 'Ulm'" in capsys.readouterr().err
+    table[1:].to_csv("shops.csv", index=False)
+    assert main(["run", "--resume", "r"]) == 2 and "have changed" in capsys.readouterr().err
+
+
+def test_a_format_1_folder_predicts_labels_and_formulas_stay_text(capsys):
+    """Never write that folder again: it stands for what users have saved."""
+    found = predictions(capsys, SAVED_RUN, SHOPS)
+    assert np.mean(found.kind == pd.read_csv(SHOPS, dtype=str).kind.replace("=big", "'=big")) > 0.9
+    assert list(found.columns) == ["kind", "P(007)", "P(=big)", "P(small)"]

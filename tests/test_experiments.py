@@ -1,0 +1,26 @@
+"""Each experiment's quick mode, and the figures."""
+
+import importlib
+import json
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+import common
+from pdajax import plot
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in common.CONFIGS.glob("*.toml")))
+def test_quick_mode(name, tmp_path):
+    common.command(name, importlib.import_module(name).experiment, ["--quick", "--out", str(tmp_path)])
+    assert json.loads((tmp_path / f"{name}.json").read_text(), parse_constant=pytest.fail)
+    assert plt.imread(tmp_path / f"{name}.png").std() > 0
+
+
+def test_a_heat_map_puts_each_score_at_its_values():
+    ax = plt.subplots()[1]
+    assert plot.sweep([[1, 2, 3], [4, 5, np.nan]], {"a": [0.1, 0.2], "b": [7, 8, 9]}, ax=ax) is ax
+    assert (ax.get_ylabel(), ax.get_xlabel()) == ("a", "b")
+    assert {text.get_position(): text.get_text() for text in ax.texts}[1, 1] == "5"
+    plt.close()

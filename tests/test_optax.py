@@ -1,0 +1,96 @@
+"""The optax transformations, alone and composed."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax.training.train_state import TrainState
+from sklearn.linear_model import Ridge
+
+import pdajax
+from pdajax.optax import init_params, loss, mfld, pda, suggest
+from support import KEY, PROBLEM, assert_mean, assert_optimal, published_pda, start
+from test_pda import ridge
+
+PLAIN = {"step_size": 0.02, "inner_steps": 20, "key": KEY}
+UPDATES = 21 * 150
+
+
+def train(tx, params, steps, problem=PROBLEM, batch=None):
+    def body(carry, key):
+        rows = None if batch is None else jax.random.choice(key, 32, (batch,))
+        updates, state = tx.update(jax.grad(loss)(carry[0], problem, rows), carry[1], carry[0])
+        return (optax.apply_updates(carry[0], updates), state), None
+
+    return jax.lax.scan(body, (params, tx.init(params)), jax.random.split(KEY, steps))[0][0]
+
+
+@pytest.mark.parametrize(
+    ("tx", "steps", "batch"),
+    [
+        (pda(**PLAIN), UPDATES, None),
+        (optax.chain(optax.clip(1e3), pda(**PLAIN)), UPDATES, None),
+        (optax.apply_if_finite(pda(**PLAIN), 3), UPDATES, None),
+        (optax.inject_hyperparams(pda, static_args="key")(**PLAIN), UPDATES, None),
+        (optax.MultiSteps(pda(**PLAIN), 2), 2 * UPDATES, None),
+        (pda(**PLAIN | {"step_size": lambda t: 0.01 + 0.03 / t}), UPDATES, None),
+        (pda(**PLAIN | {"step_size": 0.01, "offset": 20}), 2 * UPDATES, 16),
+    ],
+    ids=["alone", "clip", "apply_if_finite", "inject_hyperparams", "MultiSteps", "schedule", "minibatches"],
+)
+def test_reaches_the_reference(tx, steps, batch):
+    assert_optimal(train(tx, init_params(PROBLEM, start()), steps, batch=batch).particles)
+
+
+def test_in_a_flax_train_state():
+    state = TrainState.create(apply_fn=None, params=init_params(PROBLEM, start()), tx=pda(**PLAIN))
+    state = jax.lax.fori_loop(
+        0, UPDATES, lambda _, s: s.apply_gradients(grads=jax.grad(loss)(s.params, PROBLEM)), state
+    )
+    assert_optimal(state.params.particles)
+    assert all(isinstance(np.asarray(leaf), np.ndarray) for leaf in jax.tree.leaves(state.opt_state))
+
+
+def test_is_the_published_update_and_uses_its_gradients():
+    params, tx = init_params(PROBLEM, start(count=64)), pda(0.02, inner_steps=3, key=KEY)
+    np.testing.assert_allclose(
+        train(tx, params, 20).particles, published_pda(PROBLEM, params.particles, 0.02, 3, 5, KEY), atol=1e-4
+    )
+    halved = train(optax.chain(optax.scale(0.5), tx), params, 1)
+    z = np.tanh(params.particles @ PROBLEM.data[0].T).mean(axis=0)
+    np.testing.assert_allclose(halved.dual, 0.5 * (z - PROBLEM.data[1]), atol=1e-6)
+    energy = np.mean((z - PROBLEM.data[1]) ** 2) / 2 + 0.01 * np.sum(params.particles**2) / 64
+    np.testing.assert_allclose(loss(params, PROBLEM), energy, rtol=1e-5)
+
+
+def test_suggest_solves_ridge():
+    problem, like = ridge()
+    params = init_params(problem, start(problem, 256, like))
+    fitted = train(
+        pda(**suggest(params, problem, key=KEY), inner_steps=10, key=KEY), params, 11 * 600, problem
+    )
+    assert_mean(fitted.particles, Ridge(2 * 442 * 0.05, fit_intercept=False).fit(*problem.data).coef_)
+
+
+@pytest.mark.parametrize("step", [0.1, 0.5])
+def test_mfld_has_the_stationary_variance(step):
+    tx, theta = mfld(step, lambda2=0.3, key=KEY), jnp.zeros(20_000)
+
+    def body(_, carry):
+        updates, state = tx.update(jax.grad(lambda t: jnp.mean(t**2) / 2)(carry[0]), carry[1])
+        return carry[0] + updates, state
+
+    assert_mean(jax.lax.fori_loop(0, 100, body, (theta, tx.init(theta)))[0] ** 2, 0.3 / (1 - step / 2))
+
+
+def test_errors_say_what_to_do():
+    params, tx = init_params(PROBLEM, start(count=8)), pda(**PLAIN)
+    with pytest.raises(ValueError, match=r"update\(grads, state, params\)"):
+        tx.update(params, tx.init(params))
+    with pytest.raises(ValueError, match="init_params"):
+        tx.update(params.particles, tx.init(params), params.particles)
+    with pytest.raises(ValueError, match="out of range"):
+        loss(params, PROBLEM, [0, 32])
+    with pytest.raises(ValueError, match="step_size"):
+        pdajax.optax.pda(-1, inner_steps=1, key=KEY)

@@ -1,0 +1,122 @@
+"""The contract of every solver: it reaches the optimum, and works under vmap, resume and sharding."""
+
+import dataclasses
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import NamedSharding, PartitionSpec
+
+import pdajax
+from pdajax import EFP, MFLD, PDA, GradientDescent, KineticLangevin, Langevin, Status
+from support import KEY, PROBLEM, ROWS, assert_mean, assert_optimal, short_run, start
+
+pytestmark = pytest.mark.usefixtures("strict")
+
+
+def draw(key, size):
+    """The planar examples, drawn with replacement: the expected risk is their mean."""
+    rows = jax.random.randint(key, (size,), 0, 32)
+    return tuple(jnp.asarray(array)[rows] for array in PROBLEM.data)
+
+
+STREAM = dataclasses.replace(PROBLEM, data=pdajax.Stream(sample=draw, batch_size=16))
+STEPS, COUNT = 100, 256
+CASES = {
+    "PDA": (PROBLEM, PDA()),
+    "restart": (
+        PROBLEM,
+        PDA(restart=True, sampler=KineticLangevin(num_steps=20), repeats=lambda t: 1 + t // 50),
+    ),
+    "batch": (PROBLEM, PDA(batch_size=8)),
+    "both batches": (PROBLEM, PDA(batch_size=8, inner_batch_size=8, sampler=KineticLangevin())),
+    "stream": (STREAM, PDA(history=2 * STEPS)),
+    "EFP": (PROBLEM, EFP()),
+    "MFLD, annealed batches": (
+        PROBLEM,
+        MFLD(sampler=Langevin(), batch_size=8, anneal=lambda t: 1 + 5 * 0.9**t),
+    ),
+    "MFLD stream": (STREAM, MFLD()),
+    "gradient descent": (PROBLEM, GradientDescent(step_size=2.0)),
+}
+
+
+def assert_stationary(particles):
+    def energy(theta):
+        z = jnp.tanh(theta @ PROBLEM.data[0].T).mean(axis=0)
+        return jnp.mean((z - PROBLEM.data[1]) ** 2) / 2 + PROBLEM.lambda1 * jnp.sum(theta**2) / len(theta)
+
+    assert jnp.linalg.norm(jax.grad(energy)(particles)) < 1e-2 * jnp.linalg.norm(
+        jax.grad(energy)(start(count=COUNT))
+    )
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_contract(name, tmp_path):
+    """A run that is sharded, stopped, saved and resumed equals the first member of an unbroken sweep."""
+    (problem, solver), particles = CASES[name], start(count=COUNT)
+    sweep = jax.vmap(lambda key: pdajax.solve(problem, solver, particles, num_steps=2 * STEPS, key=key))
+    keys = jax.random.split(KEY, 2)
+    whole = sweep(keys)
+    assert whole.status.tolist() == [Status.OK] * 2
+    for member in whole.particles:
+        assert_stationary(member) if name == "gradient descent" else assert_optimal(member)
+
+    sharding = NamedSharding(jax.make_mesh((2,), ("i",)), PartitionSpec("i"))
+    half = pdajax.solve(problem, solver, jax.device_put(particles, sharding), num_steps=STEPS, key=keys[0])
+    pdajax.save(tmp_path / "state.npz", half.state)
+    rest = pdajax.resume(
+        problem, solver, pdajax.load(tmp_path / "state.npz", like=half.state), num_steps=STEPS
+    )
+    assert rest.particles.sharding.is_equivalent_to(sharding, 2)
+    for entry in "risk", "regularizer", "grad_evals":
+        joined = np.concatenate([half.trace[entry], rest.trace[entry]])
+        np.testing.assert_allclose(joined[:5], whole.trace[entry][0, :5], rtol=1e-4)
+        np.testing.assert_allclose(joined, whole.trace[entry][0], rtol=0.02)  # rounding grows over a long run
+
+
+def test_a_full_history_stops_the_run():
+    with pytest.warns(pdajax.ConvergenceWarning, match="HISTORY_FULL.*3 batches.*history at least num_steps"):
+        full = short_run(STREAM, PDA(history=3))
+    assert full.status == Status.HISTORY_FULL and full.state.step == 3
+    assert full.trace["risk"][2] == full.trace["risk"][4]
+    advised = short_run(STREAM, PDA(history=5))
+    assert advised.state.step == 5 and advised.status != Status.HISTORY_FULL
+    risk = [jnp.mean((run.predict(PROBLEM.data[0]) - PROBLEM.data[1]) ** 2) / 2 for run in (advised, full)]
+    energy = [
+        r + PROBLEM.lambda1 * run.trace["regularizer"][-1]
+        for r, run in zip(risk, (advised, full), strict=True)
+    ]
+    assert energy[0] < energy[1]
+
+
+def test_a_subsampled_gradient_gets_a_smaller_step():
+    """At the full-batch step, subsamples of 8 leave E‖θ‖² 7% high, which 8,192 particles would show."""
+    solver = PDA(inner_batch_size=8, sampler=KineticLangevin())
+    solution = pdajax.solve(PROBLEM, solver, start(count=8192), num_steps=150, key=KEY)
+    assert_mean(jnp.sum(solution.particles**2, axis=1), ROWS[0].regularizer)
+
+
+def test_gradient_descent_follows_the_ordinary_gradient():
+    theta, (x, y) = np.asarray(start(count=64), float), PROBLEM.data
+    for _ in range(5):
+        h = np.tanh(theta @ x.T)
+        theta = theta - 0.5 * (((1 - h**2) * (h.mean(axis=0) - y)) @ x / 32 + 0.02 * theta)
+    np.testing.assert_allclose(short_run(solver=GradientDescent(step_size=0.5)).particles, theta, atol=1e-5)
+
+
+def test_a_step_by_hand_is_a_step_of_solve():
+    state = PDA().init(PROBLEM, start(count=64), key=KEY)
+    for _ in range(5):
+        state, info = PDA().step(PROBLEM, state)
+    solution = short_run()
+    chex.assert_trees_all_equal_shapes_and_dtypes(state, solution.state)
+    chex.assert_trees_all_close(info, {name: rows[-1] for name, rows in solution.trace.items()}, rtol=1e-4)
+
+
+def test_mfld_takes_lambdas_of_zero():
+    problem = dataclasses.replace(PROBLEM, lambda1=0, lambda2=0)
+    risk = short_run(problem, MFLD()).trace["risk"]
+    assert risk[-1] < 0.1 * np.mean(PROBLEM.data[1] ** 2) / 2
