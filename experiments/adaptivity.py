@@ -30,9 +30,7 @@ def experiment(settings: Any) -> dict[str, Any]:
         solver: Any = pdajax.PDA(offset=0, sampler=pdajax.KineticLangevin(num_steps=settings.inner_steps))
         start = pdajax.init_particles(problem, like=weight, num_particles=count, key=for_start)
         if ntk:  # outputs scaled by 1/√M, not 1/M, from weights of unit norm in pairs that cancel
-            problem = dataclasses.replace(
-                problem, neuron=pdajax.neurons.Simple(scale=count**0.5), lambda1=0.0
-            )
+            problem = dataclasses.replace(problem, neuron=pdajax.neurons.Simple(scale=count**0.5), lambda1=0.0)
             half = pdajax.init_particles(
                 problem, like=weight, num_particles=count // 2, key=for_start, scale=len(weight) ** -0.5
             )
@@ -44,12 +42,10 @@ def experiment(settings: Any) -> dict[str, Any]:
         def metrics(particles: jax.Array) -> dict[str, jax.Array]:
             return {"test_error": jnp.mean((pdajax.predict(problem, particles, x_test) - y_test) ** 2)}
 
-        solution = pdajax.solve(
-            problem, solver, start, num_steps=settings.num_steps, key=for_run, metrics=metrics
-        )
-        return jnp.abs(
-            jnp.linalg.svd(solution.particles, full_matrices=False)[2][:5] @ weight
-        ), solution.trace["test_error"]
+        solution = pdajax.solve(problem, solver, start, num_steps=settings.num_steps, key=for_run, metrics=metrics)
+        return jnp.abs(jnp.linalg.svd(solution.particles, full_matrices=False)[2][:5] @ weight), solution.trace[
+            "test_error"
+        ]
 
     (left, right), numbers = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")[1], {}
     for name, ntk in ("PDA", False), ("NTK regime", True):
@@ -58,9 +54,7 @@ def experiment(settings: Any) -> dict[str, Any]:
         error = band(right, np.arange(1, settings.num_steps + 1), errors, name)
         numbers[name] = {"cosines": cosine.round(3), "test_error": error[-1]}
     left.set(xlabel="singular vector of the weights", ylabel="|cosine| with the teacher", xticks=range(1, 6))
-    right.set(
-        xscale="log", yscale="log", xlabel="outer step", ylabel="mean squared error on the noiseless teacher"
-    )
+    right.set(xscale="log", yscale="log", xlabel="outer step", ylabel="mean squared error on the noiseless teacher")
     left.legend()
     return numbers
 

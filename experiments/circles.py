@@ -24,31 +24,16 @@ def experiment(settings: Any) -> dict[str, Any]:
     curves = figure.add_subplot(cells[:, -2:])
     for row, (name, (solver, updates)) in enumerate(solvers.items()):
         steps = settings.snapshots[-1] // updates
-        run = functools.partial(
-            tasks.run, task, solver, steps, num_particles=settings.num_particles, metrics=dict
-        )
+        run = functools.partial(tasks.run, task, solver, steps, num_particles=settings.num_particles, metrics=dict)
         solutions = jax.vmap(run)(seeds(settings.seeds))  # `metrics=dict` keeps the particles of every step
         energy = band(curves, updates * np.arange(1, steps + 1), tasks.energy(problem, solutions), name)
-        numbers[name] = {
-            "energy": energy[-1],
-            "statuses": [pdajax.Status(int(s)).name for s in solutions.status],
-        }
+        numbers[name] = {"energy": energy[-1], "statuses": [pdajax.Status(int(s)).name for s in solutions.status]}
         for column, when in enumerate(settings.snapshots):
             particles = {key: solutions.trace[key][0, when // updates - 1] for key in "abc"}
-            left, right = (
-                figure.add_subplot(cells[row, 2 * column + side], xticks=[], yticks=[]) for side in (0, 1)
-            )
-            pdajax.plot.decision_boundary(
-                functools.partial(pdajax.predict, problem, particles), *problem.data, ax=left
-            )
-            right.scatter(
-                *particles["b"].T,
-                c=particles["a"] * np.sign(particles["c"]),
-                s=4,
-                cmap="coolwarm",
-                vmin=-1,
-                vmax=1,
-            )
+            left, right = (figure.add_subplot(cells[row, 2 * column + side], xticks=[], yticks=[]) for side in (0, 1))
+            pdajax.plot.decision_boundary(functools.partial(pdajax.predict, problem, particles), *problem.data, ax=left)
+            b, sign = particles["b"], particles["a"] * np.sign(particles["c"])
+            right.scatter(b[:, 0], b[:, 1], c=sign, s=4, cmap="coolwarm", vmin=-1, vmax=1)
             right.set(xlim=(-5, 5), ylim=(-5, 5))
             left.set_ylabel("" if column else name)
             if row == 0:

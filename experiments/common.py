@@ -20,9 +20,7 @@ import pdajax
 CONFIGS = Path(__file__).parent.parent / "configs" / "experiments"
 
 
-def command(
-    name: str, experiment: Callable[[Any], dict[str, Any]], arguments: list[str] | None = None
-) -> None:
+def command(name: str, experiment: Callable[[Any], dict[str, Any]], arguments: list[str] | None = None) -> None:
     """Run an experiment, and write the figure it drew and the numbers it returned."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
@@ -60,9 +58,7 @@ def slope(x: Any, y: Any) -> float:
     return round(float(np.polyfit(np.log(x), np.log(y), 1)[0]), 2)
 
 
-def iterate_gaps(
-    problem: pdajax.Problem, solver: Any, settings: Any, num_steps: int
-) -> tuple[np.ndarray, np.ndarray]:
+def iterate_gaps(problem: pdajax.Problem, solver: Any, settings: Any, num_steps: int) -> tuple[np.ndarray, np.ndarray]:
     """For a planar tanh regression and `offset=0`: each seed's `L(q_t) − L*` at each step, and the gradients spent.
 
     `q_t` is the Gibbs distribution of the run's dual at step `t`. Quadrature gives its objective exactly, where
@@ -76,20 +72,14 @@ def iterate_gaps(
             return state, (state.dual, info["grad_evals"])
 
         for_start, for_run = jax.random.split(key)
-        particles = pdajax.init_particles(
-            problem, like=like, num_particles=settings.num_particles, key=for_start
-        )
+        particles = pdajax.init_particles(problem, like=like, num_particles=settings.num_particles, key=for_start)
         return jax.lax.scan(step, solver.init(problem, particles, key=for_run), length=num_steps)[1]
 
     duals, cost = jax.vmap(run)(seeds(settings.seeds))
     (x, y), best = jax.tree.map(np.float64, problem.data), pdajax.quadrature.solve(problem, like=like)
     axis = np.linspace(-9, 9, 151)
     grid = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
-    h, penalty, t = (
-        np.tanh(grid @ x.T),
-        problem.lambda1 * (grid**2).sum(axis=1),
-        np.arange(1, num_steps + 1)[:, None],
-    )
+    h, penalty, t = (np.tanh(grid @ x.T), problem.lambda1 * (grid**2).sum(axis=1), np.arange(1, num_steps + 1)[:, None])
 
     def gaps(dual: np.ndarray) -> np.ndarray:
         log_mass = log_softmax(-t / (t + 2) / problem.lambda2 * (dual @ h.T / len(y) + penalty), axis=1)

@@ -12,15 +12,9 @@ from tasks import tanh_neuron
 
 
 def experiment(settings: Any) -> dict[str, Any]:
-    data = pdajax.datasets.teacher(
-        jax.random.key(0), settings.num_examples, weights=jax.numpy.array(settings.teacher)
-    )
+    data = pdajax.datasets.teacher(jax.random.key(0), settings.num_examples, weights=jax.numpy.array(settings.teacher))
     problem = pdajax.Problem(
-        neuron=tanh_neuron,
-        loss=pdajax.losses.squared,
-        data=data,
-        lambda1=settings.lambda1,
-        lambda2=settings.lambda2,
+        neuron=tanh_neuron, loss=pdajax.losses.squared, data=data, lambda1=settings.lambda1, lambda2=settings.lambda2
     )
     t, like = np.arange(1, settings.num_steps + 1), np.zeros(2)
     ax = plt.subplots(figsize=(6.5, 4.2), layout="constrained")[1]
@@ -31,9 +25,7 @@ def experiment(settings: Any) -> dict[str, Any]:
         ("particles, full batch", None),
         (f"particles, batches of {settings.batch_size}", settings.batch_size),
     ):
-        solver = pdajax.PDA(
-            offset=0, batch_size=size, sampler=pdajax.KineticLangevin(num_steps=settings.inner_steps)
-        )
+        solver = pdajax.PDA(offset=0, batch_size=size, sampler=pdajax.KineticLangevin(num_steps=settings.inner_steps))
         curves[name] = band(ax, t, iterate_gaps(problem, solver, settings, settings.num_steps)[0], name)
     late = t >= settings.fit_from
     ax.plot(t, 0.5 / t, "--", color="grey", label="1/T")

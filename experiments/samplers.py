@@ -21,15 +21,13 @@ def experiment(settings: Any) -> dict[str, Any]:
 
         def run(key: jax.Array, step: jax.Array) -> jax.Array:
             for_start, for_run = jax.random.split(key)
-            start = pdajax.init_particles(
-                problem, like=like, num_particles=settings.bias_particles, key=for_start
-            )
+            start = pdajax.init_particles(problem, like=like, num_particles=settings.bias_particles, key=for_start)
             sampler = kind(num_steps=settings.bias_steps, step_size=step)
             draws = pdajax.sample_gibbs(problem, exact.dual, start, sampler=sampler, key=for_run)
             return 100 * (jnp.sum(draws**2, axis=1).mean() / exact.regularizer - 1)
 
         steps = np.sqrt(2 * etas) if kind is pdajax.KineticLangevin else etas  # the same length of move
-        return jax.vmap(jax.vmap(run, (None, 0)), (0, None))(seeds(settings.seeds), steps)
+        return jax.vmap(jax.vmap(run, (None, 0)), (0, None))(seeds(settings.seeds), jnp.asarray(steps))
 
     (left, right), numbers = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")[1], {}
     for kind in pdajax.Langevin, pdajax.KineticLangevin, pdajax.MALA:

@@ -28,16 +28,14 @@ def planar(*, classify: bool = False, lambda1: float = 1e-2, lambda2: float = 1e
         loss, y = pdajax.losses.logistic, np.sign(x[:, 0] - 0.5 * x[:, 1] + 0.5 * np.sin(5 * i))
     else:
         loss, y = pdajax.losses.squared, 0.8 * np.tanh(1.5 * x[:, 0] - x[:, 1]) + 0.1 * np.sin(5 * i)
-    return pdajax.Problem(
-        neuron=tanh_neuron, loss=loss, data=(x, y), lambda1=lambda1, lambda2=lambda2
-    ), np.zeros(2, np.float32)
+    return pdajax.Problem(neuron=tanh_neuron, loss=loss, data=(x, y), lambda1=lambda1, lambda2=lambda2), np.zeros(
+        2, np.float32
+    )
 
 
 def _bounded(x: np.ndarray, y: np.ndarray, loss: Any) -> Task:
     neuron, x = pdajax.neurons.Bounded(), standardised(x) * 2 / x.shape[1] ** 0.5
-    return pdajax.Problem(neuron=neuron, loss=loss, data=(x, y), lambda1=1e-3, lambda2=1e-4), neuron.like(
-        x.shape[1]
-    )
+    return pdajax.Problem(neuron=neuron, loss=loss, data=(x, y), lambda1=1e-3, lambda2=1e-4), neuron.like(x.shape[1])
 
 
 def circles() -> Task:
@@ -63,9 +61,7 @@ def teacher_weight(size: int = 32) -> np.ndarray:
 def teacher() -> Task:
     """A single-neuron teacher in 32 dimensions."""
     data = pdajax.datasets.teacher(jax.random.key(0), 256, weights=jnp.asarray(teacher_weight()))
-    problem = pdajax.Problem(
-        neuron=tanh_neuron, loss=pdajax.losses.squared, data=data, lambda1=1e-3, lambda2=1e-4
-    )
+    problem = pdajax.Problem(neuron=tanh_neuron, loss=pdajax.losses.squared, data=data, lambda1=1e-3, lambda2=1e-4)
     return problem, jnp.zeros(32)
 
 

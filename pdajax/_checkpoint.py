@@ -4,11 +4,12 @@ Format 1: each leaf is an entry named by its path, such as `state/particles/b`. 
 JSON: `{"format": 1, "leaves": {name: {"path": [...], "dtype": ..., "key_impl": ...}}}`.
 """
 
+import dataclasses
 import json
 import os
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -43,10 +44,7 @@ def save(path: str | os.PathLike[str], tree: PyTree) -> None:
     try:
         if jax.process_index() == 0:
             with atomic_write(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
-                for (
-                    name,
-                    array,
-                ) in arrays.items():  # `np.savez` would take a leaf called "file" for its argument
+                for name, array in arrays.items():  # `np.savez` would take a leaf called "file" for its argument
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                         np.lib.format.write_array(entry, array, allow_pickle=False)
     finally:
@@ -77,9 +75,7 @@ def load(path: str | os.PathLike[str], *, like: PyTree = None) -> PyTree:
             rows = {p[len(parts) :]: unused.pop(p) for p in saved if p[: len(parts)] == parts}
             leaves.append(_nested(rows))
         else:
-            leaves.append(
-                model if _is_neuron(keys) else _restore(path, parts, unused.pop(parts, None), model)
-            )
+            leaves.append(model if _is_neuron(keys) else _restore(path, parts, unused.pop(parts, None), model))
     if unused:
         raise ValueError(f"{path} doesn't fit `like`, which lacks the saved {'/'.join(next(iter(unused)))}.")
     return jax.tree.unflatten(structure, leaves)
@@ -101,7 +97,7 @@ def _without_traces(tree: PyTree) -> PyTree:
     """Mark each trace with `...`: it is taken from the file as it stands."""
 
     def mark(node: Any) -> Any:
-        return Solution(**vars(node) | {"trace": ...}) if isinstance(node, Solution) else node
+        return dataclasses.replace(node, trace=cast(Any, ...)) if isinstance(node, Solution) else node
 
     return jax.tree.map(mark, tree, is_leaf=lambda node: isinstance(node, Solution))
 
@@ -122,7 +118,7 @@ def _encode(name: str, leaf: Any) -> tuple[np.ndarray, dict[str, str]]:
 
 def _decode(array: np.ndarray, description: dict[str, Any]) -> Any:
     if "key_impl" in description:
-        return jax.random.wrap_key_data(array, impl=description["key_impl"])
+        return jax.random.wrap_key_data(jnp.asarray(array), impl=description["key_impl"])
     return array.view(jnp.dtype(description["dtype"])) if "dtype" in description else array
 
 
@@ -132,9 +128,7 @@ def _read(path: Path) -> dict[Parts, Any]:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 manifest = json.loads(str(archive[MANIFEST]))
                 if manifest["format"] <= FORMAT:
-                    return {
-                        tuple(d["path"]): _decode(archive[name], d) for name, d in manifest["leaves"].items()
-                    }
+                    return {tuple(d["path"]): _decode(archive[name], d) for name, d in manifest["leaves"].items()}
         except (zipfile.BadZipFile, KeyError, ValueError, EOFError, OSError, RuntimeError) as error:
             raise ValueError(f"{path} is truncated, corrupt, or not a pdajax checkpoint: {error}") from error
     raise ValueError(

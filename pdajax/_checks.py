@@ -24,9 +24,7 @@ def concrete(value: Any) -> np.ndarray | None:
 
 def cast(array: Any, dtype: Any) -> Any:
     with np.errstate(over="ignore"):  # `check_finite` names the row
-        return (
-            array if array.dtype == dtype and not getattr(array, "weak_type", False) else array.astype(dtype)
-        )
+        return array if array.dtype == dtype and not getattr(array, "weak_type", False) else array.astype(dtype)
 
 
 def is_float(array: Any) -> bool:
@@ -63,9 +61,7 @@ def as_scalar(name: str, value: Any, dtype: Any, *, allow_zero: bool = False) ->
     array = cast(array, dtype)
     known = concrete(array)
     if known is not None and not (np.isfinite(known) and (known > 0 or (allow_zero and known == 0))):
-        raise ValueError(
-            f"{name} must be finite and {'zero or more' if allow_zero else 'positive'}, got {value}."
-        )
+        raise ValueError(f"{name} must be finite and {'zero or more' if allow_zero else 'positive'}, got {value}.")
     return array
 
 
@@ -91,7 +87,8 @@ def as_arrays(name: str, tree: PyTree) -> PyTree:
             return leaf
         try:
             traced = any(isinstance(item, jax.core.Tracer) for item in jax.tree.leaves(leaf))
-            array = jnp.asarray(leaf) if traced else np.asarray(leaf)
+            # A view, as JAX remembers the precision it first gave an array object, even if x64 is switched since.
+            array = jnp.asarray(leaf) if traced else np.asarray(leaf).view()
             if array.dtype.kind in "SUcmM":
                 raise TypeError(f"its dtype is {array.dtype}")
             return array.astype(float) if array.dtype == object else array
@@ -118,9 +115,7 @@ def check_rows(**trees: PyTree) -> None:
         if len(leaf) == 0:
             raise ValueError(f"{name} has no rows.")
         if len(leaf) != len(model):
-            raise ValueError(
-                f"{first} has {len(model)} rows but {name} has {len(leaf)}: their lengths must match."
-            )
+            raise ValueError(f"{first} has {len(model)} rows but {name} has {len(leaf)}: their lengths must match.")
 
 
 def first_bad_row(bad: np.ndarray) -> int | None:
@@ -128,7 +123,7 @@ def first_bad_row(bad: np.ndarray) -> int | None:
 
 
 def check_finite(**trees: PyTree) -> None:
-    for name, leaf in [pair for name, tree in trees.items() for pair in named_leaves(name, tree)]:
+    for name, leaf in [pair for item in trees.items() for pair in named_leaves(*item)]:
         known = concrete(leaf)
         if known is not None and (row := first_bad_row(~np.isfinite(known))) is not None:
             raise ValueError(f"{name} is not finite in row {row}: it holds NaN or infinity as {known.dtype}.")
@@ -136,9 +131,7 @@ def check_finite(**trees: PyTree) -> None:
 
 def check_same_form(found: PyTree, expected: PyTree, problem: str) -> None:
     """The same leaves, with the same shapes and dtypes."""
-    have, want = (
-        {name: f"{a.dtype}{list(a.shape)}" for name, a in named_leaves("", t)} for t in (found, expected)
-    )
+    have, want = ({name: f"{a.dtype}{list(a.shape)}" for name, a in named_leaves("", t)} for t in (found, expected))
     for name in have | want:
         if have.get(name) != want.get(name):
             raise ValueError(

@@ -40,9 +40,7 @@ class Foreign:
     def of(cls, solver: Any) -> Self:
         """A solver that is a pytree compiles once. Any other may have changed since the last call."""
         if not (hasattr(solver, "init") and hasattr(solver, "step")) or isinstance(solver, type):
-            raise TypeError(
-                f"solver must be an object with init and step, such as pdajax.PDA(); got {solver!r}."
-            )
+            raise TypeError(f"solver must be an object with init and step, such as pdajax.PDA(); got {solver!r}.")
         if jax.tree_util.all_leaves([solver]):
             return cls(Partial(lambda problem, state: solver.step(problem, state)))
         return cls(Partial(type(solver).step, solver))
@@ -52,9 +50,7 @@ class Foreign:
             raise TypeError("A solver's state must have a `particles` attribute.")
         info = jax.tree.map(jnp.zeros_like, jax.eval_shape(self.step, problem, inner)[1])
         if not isinstance(info, dict):
-            raise TypeError(
-                f"A solver's step must return (state, info), with info a dict; got {type(info).__name__}."
-            )
+            raise TypeError(f"A solver's step must return (state, info), with info a dict; got {type(info).__name__}.")
         info = info | _describe(problem, inner.particles)
         return Wrapped(inner=inner, step=jnp.int32(0), status=jnp.int32(Status.OK), info=info)
 

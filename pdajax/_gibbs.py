@@ -4,6 +4,7 @@ import dataclasses
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from pdajax._checks import check_key
 from pdajax._potentials import gibbs_target
@@ -18,7 +19,7 @@ from pdajax._trees import PyTree, cast_like, flatten, unflatten, working_dtype
 ROUND = 20  # steps between measurements of the curvature, which changes as the particles move
 
 
-def sample_gibbs(problem: Problem, dual: Array, particles: PyTree, *, sampler: Sampler, key: Array) -> PyTree:
+def sample_gibbs(problem: Problem, dual: ArrayLike, particles: PyTree, *, sampler: Sampler, key: Array) -> PyTree:
     """Move particles toward `exp(−f)`, with `f(θ) = [(1/n) Σᵢ gᵢ·h(θ, xᵢ) + λ₁·r(θ)]/λ₂`.
 
     This is the building block for a new outer rule. A call remembers nothing of the last: it measures
@@ -43,9 +44,7 @@ def sample_gibbs(problem: Problem, dual: Array, particles: PyTree, *, sampler: S
 
 
 @compiled()
-def _sample(
-    particles: PyTree, problem: Problem, dual: Array, sampler: Sampler, key: Array
-) -> dict[str, PyTree]:
+def _sample(particles: PyTree, problem: Problem, dual: Array, sampler: Sampler, key: Array) -> dict[str, PyTree]:
     seed = raw_seed(key)
     for_start, for_run = key_for(seed, Purpose.START), key_for(seed, Purpose.SAMPLER)
     theta = flatten(particles)

@@ -95,9 +95,7 @@ def map_tiles(function: Callable[[PyTree], PyTree], rows: PyTree, most: int) -> 
     starts = jnp.minimum(jnp.arange(count) * size, n - size)  # the last tile overlaps, rather than pad
     tiles = lax.map(lambda start: function(_slice(rows, start, size)), starts)
     repeated = count * size - n
-    return jax.tree.map(
-        lambda a: jnp.concatenate([a[:-1].reshape(-1, *a.shape[2:]), a[-1, repeated:]]), tiles
-    )
+    return jax.tree.map(lambda a: jnp.concatenate([a[:-1].reshape(-1, *a.shape[2:]), a[-1, repeated:]]), tiles)
 
 
 def sum_tiles(function: Callable[[PyTree, Array], PyTree], rows: PyTree, most: int, zero: PyTree) -> PyTree:

@@ -28,16 +28,12 @@ def init_particles(
     """
     check_count("num_particles", num_particles)
     check_key(key)
-    like = jax.tree.map(
-        lambda a: jax.ShapeDtypeStruct((1, *a.shape), float_dtype(a)), as_arrays("like", like)
-    )
+    like = jax.tree.map(lambda a: jax.ShapeDtypeStruct((1, *a.shape), float_dtype(a)), as_arrays("like", like))
     size = sum(leaf.size for leaf in jax.tree.leaves(like))
     if size == 0:
         raise ValueError("like must be one particle, but holds no numbers.")
     dtype = working_dtype(like)
-    scale = (
-        _prior_scale(problem, dtype) if scale is None else as_scalar("scale", scale, dtype, allow_zero=True)
-    )
+    scale = _prior_scale(problem, dtype) if scale is None else as_scalar("scale", scale, dtype, allow_zero=True)
     return cast_like(unflatten(scale * jax.random.normal(key, (num_particles, size), dtype), like), like)
 
 

@@ -85,9 +85,7 @@ def _match_targets(loss: Any, y: PyTree, output: tuple[int, ...]) -> PyTree:
     """Drop or add a column axis of length one, and refuse shapes that a built-in loss would broadcast."""
     classes = unwrap(loss) is losses.softmax_cross_entropy
     if classes and output == ():
-        raise ValueError(
-            "softmax_cross_entropy needs a neuron that returns a vector, one logit for each class."
-        )
+        raise ValueError("softmax_cross_entropy needs a neuron that returns a vector, one logit for each class.")
     wanted = () if classes else output
     if hasattr(y, "shape") and {y.shape[1:], wanted} == {(), (1,)}:
         y = y.reshape(len(y), *wanted)
@@ -108,9 +106,7 @@ def _check_labels(loss: Any, y: PyTree, output: tuple[int, ...]) -> None:
         return
     known = concrete(y)
     if known is not None and (row := first_bad_row(~np.isin(known, allowed))) is not None:
-        raise ValueError(
-            f"losses.{unwrap(loss).__name__} needs {wanted}, but y is {known[row]} in row {row}."
-        )
+        raise ValueError(f"losses.{unwrap(loss).__name__} needs {wanted}, but y is {known[row]} in row {row}.")
 
 
 def _prepare_examples(neuron: Any, loss: Any, particles: PyTree, data: Any) -> tuple[PyTree, PyTree]:
@@ -129,9 +125,7 @@ def _prepare_examples(neuron: Any, loss: Any, particles: PyTree, data: Any) -> t
     return x, y
 
 
-def _sample(
-    sample: Any, neuron: Any, loss: Any, like: PyTree, key: Array, size: int
-) -> tuple[PyTree, PyTree]:
+def _sample(sample: Any, neuron: Any, loss: Any, like: PyTree, key: Array, size: int) -> tuple[PyTree, PyTree]:
     """A draw from a stream, prepared as finite data is."""
     x, y = _prepare_examples(neuron, loss, like, sample(key, size))
     if length(x) != size:
@@ -178,15 +172,11 @@ def check_first_draw(problem: Problem, key: Array) -> None:
 
 def prepare_dual(problem: Problem, particles: PyTree, dual: Any) -> Array:
     if is_stream(problem):
-        raise ValueError(
-            "A dual vector has one entry for each example, so it needs finite data, not a Stream."
-        )
+        raise ValueError("A dual vector has one entry for each example, so it needs finite data, not a Stream.")
     x, output = prepare_inputs(problem.neuron, particles, problem.data[0])
     dual = as_arrays("dual", dual)
     if _shapes(dual) != (length(x), *output):
-        raise ValueError(
-            f"dual must have the predictions' shape, {(length(x), *output)}; got {_shapes(dual)}."
-        )
+        raise ValueError(f"dual must have the predictions' shape, {(length(x), *output)}; got {_shapes(dual)}.")
     dual = cast(dual, working_dtype(particles))
     check_finite(dual=dual)
     return jnp.asarray(dual)

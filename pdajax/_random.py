@@ -18,8 +18,7 @@ class Purpose(enum.IntEnum):
     BATCH = 2
     SAMPLER = 3
     RESTART = 4
-    RESCUE = 5
-    VERDICT = 6
+    VERDICT = 5
 
 
 def raw_seed(key: Array) -> Array:

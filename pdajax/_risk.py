@@ -34,9 +34,7 @@ def half_mean_square(values: Array) -> Array:
     return 0.5 * row_sums(values**2).mean()
 
 
-def spread(
-    problem: Problem, first: PyTree, second: PyTree, x: PyTree, y: PyTree, z: Array
-) -> tuple[Array, Array]:
+def spread(problem: Problem, first: PyTree, second: PyTree, x: PyTree, y: PyTree, z: Array) -> tuple[Array, Array]:
     """`mean ℓ″·Var h` and `mean ℓ″²·Var h`, with the variance taken between two draws of each particle."""
 
     def tile(rows: PyTree) -> tuple[Array, Array]:

@@ -31,18 +31,12 @@ def compiled(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]
 
             def spec(path: Any, result: Any) -> PartitionSpec:
                 named = any(name in jax.tree_util.keystr(path) for name in PER_PARTICLE)
-                follows = (
-                    named
-                    and "trace" not in jax.tree_util.keystr(path)
-                    and result.shape[:1] == split.shape[:1]
-                )
+                follows = named and "trace" not in jax.tree_util.keystr(path) and result.shape[:1] == split.shape[:1]
                 return PartitionSpec(*split.sharding.spec[:1]) if follows else PartitionSpec()
 
             with use_abstract_mesh(split.sharding.mesh):
                 automatic = auto_axes(jax.jit(body))
-                results = jax.eval_shape(
-                    functools.partial(automatic, out_sharding=PartitionSpec()), *arguments
-                )
+                results = jax.eval_shape(functools.partial(automatic, out_sharding=PartitionSpec()), *arguments)
                 return automatic(*arguments, out_sharding=jax.tree.map_with_path(spec, results))
 
         return jax.jit(run, static_argnames=static)

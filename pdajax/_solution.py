@@ -35,5 +35,5 @@ class Solution:
         """The network's outputs for each row of `x`. The axes of a sweep come first."""
         predict = functools.partial(predict_with, x=x)
         for _ in range(self.status.ndim):
-            predict = jax.vmap(predict)  # type: ignore[assignment]
+            predict = jax.vmap(predict)
         return predict(self._neuron, self.particles)

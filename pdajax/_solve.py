@@ -58,13 +58,7 @@ def solve(
 
 
 def resume(
-    problem: Problem,
-    solver: Any,
-    state: Any,
-    *,
-    num_steps: int,
-    metrics: Metrics | None = None,
-    progress: bool = False,
+    problem: Problem, solver: Any, state: Any, *, num_steps: int, metrics: Metrics | None = None, progress: bool = False
 ) -> Solution:
     """Take `num_steps` more steps from `solution.state`, exactly as if the run had never stopped.
 
@@ -74,7 +68,8 @@ def resume(
     check_count("num_steps", num_steps)
     if isinstance(state, Solution) or not hasattr(state, "particles"):
         raise TypeError(
-            f"resume needs a solver's state, such as solution.state or load(path, like=state); got {type(state).__name__}."
+            "resume needs a solver's state, such as solution.state or load(path, like=state); "
+            f"got {type(state).__name__}."
         )
     problem, particles, driven = _prepared(problem, solver, state.particles)
     if isinstance(driven, Solver):
@@ -89,14 +84,10 @@ def _prepared(problem: Problem, solver: Any, particles: PyTree) -> tuple[Problem
     return *prepare(problem, particles), Foreign.of(solver)
 
 
-def _finish(
-    problem: Problem, solver: Any, state: Any, num_steps: int, metrics: Any, progress: bool
-) -> Solution:
+def _finish(problem: Problem, solver: Any, state: Any, num_steps: int, metrics: Any, progress: bool) -> Solution:
     if metrics is not None and not isinstance(metrics, Partial):
         metrics = Partial(metrics)
-    solution, steps_done = _run(
-        state, problem, solver, metrics, num_steps=int(num_steps), progress=bool(progress)
-    )
+    solution, steps_done = _run(state, problem, solver, metrics, num_steps=int(num_steps), progress=bool(progress))
     if progress:
         jax.effects_barrier()
     warn_of(solution.status, steps_done)
@@ -129,7 +120,5 @@ def _run(
     state, trace = lax.fori_loop(0, num_steps, body, (state, trace))
     status = jnp.where(is_frozen(state.status), state.status, solver._verdict(problem, state))
     final = state.inner if foreign else replace(state, status=status)
-    solution = Solution(
-        particles=state.particles, state=final, status=status, trace=trace, _neuron=problem.neuron
-    )
+    solution = Solution(particles=state.particles, state=final, status=status, trace=trace, _neuron=problem.neuron)
     return solution, state.step

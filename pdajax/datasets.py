@@ -16,9 +16,7 @@ def _two_keys(key: Array, num_examples: int) -> Array:
     return jax.random.split(key)
 
 
-def circles(
-    key: Array, num_examples: int, *, noise: Scalar = 0.1, factor: Scalar = 0.5
-) -> tuple[Array, Array]:
+def circles(key: Array, num_examples: int, *, noise: Scalar = 0.1, factor: Scalar = 0.5) -> tuple[Array, Array]:
     """Two noisy circles in the plane: radius 1 with label −1, and radius `factor` with label +1."""
     for_angle, for_noise = _two_keys(key, num_examples)
     y = jnp.where(jnp.arange(num_examples) % 2 == 0, -1.0, 1.0)

@@ -7,11 +7,11 @@ particle that `init_particles` asks for.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from pdajax._activations import relu, tanh
 from pdajax._network import Factored
 from pdajax._trees import Scalar, wrap_callables
 
@@ -26,7 +26,7 @@ class Simple:
     It suits an odd `σ`. With ReLU the network could never be negative: see `Paired`.
     """
 
-    activation: Callable[[Array], Array] = jnp.tanh
+    activation: Callable[[Array], Array] = tanh
     scale: Scalar = 1.0
 
     def __post_init__(self) -> None:
@@ -45,7 +45,7 @@ class Simple:
 class Paired:
     """`scale·(σ(θ₀·x) − σ(θ₁·x))/2`, which takes both signs whatever `σ` is."""
 
-    activation: Callable[[Array], Array] = jax.nn.relu
+    activation: Callable[[Array], Array] = relu
     scale: Scalar = 1.0
 
     def __post_init__(self) -> None:
@@ -68,7 +68,7 @@ class Bounded(Factored):
     keeps the neuron from growing as fast as the regulariser, which would leave no Gibbs distribution.
     """
 
-    activation: Callable[[Array], Array] = jnp.tanh
+    activation: Callable[[Array], Array] = tanh
     scale: Scalar = 10.0
 
     def __post_init__(self) -> None:

@@ -27,18 +27,7 @@ from pdajax._sharding import compiled
 from pdajax._solvers.offset import measure_offset
 from pdajax._solvers.pda import gibbs_factor
 from pdajax._solvers.solver import average_in, dual_weight
-from pdajax._trees import (
-    PyTree,
-    Scalar,
-    Schedule,
-    cast_like,
-    flatten,
-    length,
-    take,
-    unflatten,
-    widened,
-    working_dtype,
-)
+from pdajax._trees import PyTree, Scalar, Schedule, cast_like, flatten, length, take, unflatten, widened, working_dtype
 
 __all__ = ["Params", "init_params", "loss", "mfld", "pda", "suggest"]
 
@@ -51,21 +40,17 @@ class Params(NamedTuple):
 
 
 class _State(NamedTuple):
-    count: Array
+    step: Array
     seed: Array
 
 
 def init_params(problem: Problem, particles: PyTree) -> Params:
     """The particles, with a dual vector of zeros."""
     if is_stream(problem):
-        raise ValueError(
-            "The dual has one entry for each example, so it needs finite data. For a Stream, use solve."
-        )
+        raise ValueError("The dual has one entry for each example, so it needs finite data. For a Stream, use solve.")
     problem, particles = prepare(problem, particles, gibbs=True)
     x, output = prepare_inputs(problem.neuron, particles, problem.data[0])
-    return Params(
-        jax.tree.map(jnp.asarray, particles), jnp.zeros((length(x), *output), working_dtype(particles))
-    )
+    return Params(jax.tree.map(jnp.asarray, particles), jnp.zeros((length(x), *output), working_dtype(particles)))
 
 
 def _check_params(params: Any, needs: str) -> None:
@@ -102,9 +87,7 @@ def loss(params: Params, problem: Problem, indices: Array | None = None) -> Arra
 def _checked_indices(indices: Any, n: int) -> Array:
     indices = indices if isinstance(indices, jax.Array) else np.asarray(indices)
     if indices.ndim != 1 or indices.size == 0 or indices.dtype.kind not in "iu":
-        raise ValueError(
-            f"indices must be a vector of row numbers, got {indices.dtype}{list(indices.shape)}."
-        )
+        raise ValueError(f"indices must be a vector of row numbers, got {indices.dtype}{list(indices.shape)}.")
     known = concrete(indices)
     if known is not None and (known.min() < -n or known.max() >= n):
         raise ValueError(f"indices run from {known.min()} to {known.max()}, out of range for {n} rows.")
@@ -147,18 +130,13 @@ def pda(
 
     def update(grads: Params, state: _State, params: Params | None = None) -> tuple[Params, _State]:
         _check_params(params, "pdajax.optax.pda")
-        cycle, phase = jnp.divmod(state.count, jnp.asarray(inner_steps, jnp.int32) + 1)
+        cycle, phase = jnp.divmod(state.step, jnp.asarray(inner_steps, jnp.int32) + 1)
         gradient = flatten(grads.particles)
-        s, step = (
-            at_step(cycle + 1 + offset, cycle, gradient.dtype),
-            at_step(step_size, cycle + 1, gradient.dtype),
-        )
+        s, step = (at_step(cycle + 1 + offset, cycle, gradient.dtype), at_step(step_size, cycle + 1, gradient.dtype))
         for_noise, _ = step_keys(key_for(state.seed, Purpose.SAMPLER, cycle + 1), phase - 1)
         move = langevin_move(gibbs_factor(s) * gradient, normal_like(for_noise, gradient), step, 1.0)
-        updates = Params(
-            unflatten((phase > 0) * move, grads.particles), (phase == 0) * -dual_weight(s) * grads.dual
-        )
-        return cast_like(updates, grads), state._replace(count=state.count + 1)
+        updates = Params(unflatten((phase > 0) * move, grads.particles), (phase == 0) * -dual_weight(s) * grads.dual)
+        return cast_like(updates, grads), state._replace(step=state.step + 1)
 
     return optax.GradientTransformation(init, update)
 
@@ -207,9 +185,9 @@ def mfld(step_size: Scalar | Schedule, *, lambda2: Scalar, key: Array) -> optax.
         return _State(jnp.int32(0), raw_seed(key))
 
     def update(grads: PyTree, state: _State, params: PyTree = None) -> tuple[PyTree, _State]:
-        t, gradient = state.count + 1, length(grads) * flatten(grads)
+        t, gradient = state.step + 1, length(grads) * flatten(grads)
         noise = normal_like(key_for(state.seed, Purpose.SAMPLER, t), gradient)
         move = langevin_move(gradient, noise, at_step(step_size, t, gradient.dtype), lambda2)
-        return cast_like(unflatten(move, grads), grads), state._replace(count=t)
+        return cast_like(unflatten(move, grads), grads), state._replace(step=t)
 
     return optax.GradientTransformation(init, update)

@@ -28,9 +28,7 @@ def trace(solution: Solution, names: str | Sequence[str] = "risk", *, ax: Axes |
         steps = values.shape[np.ndim(solution.status)]
         lines = np.moveaxis(values, np.ndim(solution.status), 0).reshape(steps, -1)
         ax.plot(np.arange(1, steps + 1), lines, color=f"C{index}")[0].set_label(name)
-    if all(values.min() > 0 for values in curves) and any(
-        values.max() > 10 * values.min() for values in curves
-    ):
+    if all(values.min() > 0 for values in curves) and any(values.max() > 10 * values.min() for values in curves):
         ax.set_yscale("log")
     ax.set_xlabel("outer step")
     ax.legend()
@@ -38,7 +36,7 @@ def trace(solution: Solution, names: str | Sequence[str] = "risk", *, ax: Axes |
 
 
 def particles(particles: PyTree, exact: Exact | None = None, *, ax: Axes | None = None) -> Axes:
-    """The particles' first two coordinates, or a histogram of their only one, over the density from `quadrature`."""
+    """The particles' first two coordinates, or a histogram of their only one, over the `exact` density."""
     ax, theta = _axes(ax), np.asarray(flatten(particles))
     ax.set_xlabel("θ₁")
     if theta.shape[1] == 1:
@@ -56,7 +54,7 @@ def particles(particles: PyTree, exact: Exact | None = None, *, ax: Axes | None 
 
 
 def decision_boundary(predict: Callable[[Any], Any], x: Any, y: Any, *, ax: Axes | None = None) -> Axes:
-    """The regions of each class in the plane, under the examples. `predict`, such as `solution.predict`, gives logits."""
+    """Each class's region of the plane, under the examples. `predict`, such as `solution.predict`, gives logits."""
     x = np.asarray(x)
     if x.ndim != 2 or x.shape[1] != 2:
         raise ValueError(f"A decision boundary needs two features, but x has shape {x.shape}.")
@@ -82,14 +80,8 @@ def sweep(scores: Any, grid: Mapping[str, Sequence[float]], *, ax: Axes | None =
     ax = _axes(ax)
     image = ax.imshow(np.atleast_2d(scores), aspect="auto", cmap="viridis")
     for (row, column), value in np.ndenumerate(np.atleast_2d(scores)):
-        ax.text(
-            column,
-            row,
-            f"{value:.3g}",
-            ha="center",
-            va="center",
-            color="white" if image.norm(value) < 0.6 else "black",
-        )
+        dark = value < np.interp(0.6, (0, 1), image.get_clim())
+        ax.text(column, row, f"{value:.3g}", ha="center", va="center", color="white" if dark else "black")
     ax.set_yticks([])
     for axis, (name, values) in zip((ax.xaxis, ax.yaxis), reversed(list(grid.items())), strict=False):
         axis.set_ticks(range(len(values)), [f"{value:g}" for value in values])

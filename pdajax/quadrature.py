@@ -1,5 +1,6 @@
 """Exact answers on a grid, for particles of at most three numbers. Computed in float64, whatever JAX's setting."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -21,9 +22,7 @@ __all__ = ["Exact", "pda", "solve"]
 POINTS = {1: (401, 25601), 2: (101, 1601), 3: (41, 161)}  # on each axis: to begin with, and at most
 MOST_OUTPUTS = 5000  # Newton's method holds a square matrix of this side
 EDGE_MASS = 1e-9  # allowed on the grid's boundary
-COARSE_ERROR = (
-    1e-3  # allowed in the mass on every other point. For a smooth density the error is far smaller.
-)
+COARSE_ERROR = 1e-3  # allowed in the mass on every other point. For a smooth density the error is far smaller.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,9 +52,7 @@ class Exact:
     density: np.ndarray
 
 
-def solve(
-    problem: Problem, *, like: PyTree, radius: float | None = None, num_points: int | None = None
-) -> Exact:
+def solve(problem: Problem, *, like: PyTree, radius: float | None = None, num_points: int | None = None) -> Exact:
     """The optimum, by Newton's method on the dual.
 
     Args:
@@ -71,16 +68,11 @@ def solve(
 
 
 def pda(
-    problem: Problem,
-    *,
-    like: PyTree,
-    num_steps: int,
-    radius: float | None = None,
-    num_points: int | None = None,
+    problem: Problem, *, like: PyTree, num_steps: int, radius: float | None = None, num_points: int | None = None
 ) -> Exact:
     """The iterates of PDA with `offset=0` and exact inner solves, from the prior. Other arguments as in `solve`."""
     check_count("num_steps", num_steps)
-    return _on_a_good_grid(lambda *grid: _iterates(*grid, num_steps), problem, like, radius, num_points)
+    return _on_a_good_grid(functools.partial(_iterates, num_steps=num_steps), problem, like, radius, num_points)
 
 
 def _points(grid: Array, like: PyTree) -> Array:
@@ -92,14 +84,10 @@ def _features(problem: Problem, theta: Array, like: PyTree) -> Array:
     return activations(problem.neuron, unflatten(theta, like), problem.data[0]).reshape(len(theta), -1)
 
 
-def _integrate(
-    function: Callable[[Array, Array], Array], theta: Array, mass: Array, shape: tuple[int, ...]
-) -> Array:
+def _integrate(function: Callable[[Array, Array], Array], theta: Array, mass: Array, shape: tuple[int, ...]) -> Array:
     """The sum of `function(points, their mass)`, a tile of points at a time."""
     most = max(TILE_ENTRIES // shape[0], 1)
-    return sum_tiles(
-        lambda rows, fresh: function(rows[0], fresh * rows[1]), (theta, mass), most, jnp.zeros(shape)
-    )
+    return sum_tiles(lambda rows, fresh: function(rows[0], fresh * rows[1]), (theta, mass), most, jnp.zeros(shape))
 
 
 @jax.jit
@@ -112,9 +100,7 @@ def _gibbs(problem: Problem, like: PyTree, grid: Array, dual: Array, c: Array | 
     )
     log_mass = jax.nn.log_softmax(-c / problem.lambda2 * (fit / len(dual) + problem.lambda1 * penalty))
     mass, log_cell = jnp.exp(log_mass), size * jnp.log(grid[1] - grid[0])
-    z = _integrate(lambda tile, w: w @ _features(problem, tile, like), theta, mass, (dual.size,)).reshape(
-        dual.shape
-    )
+    z = _integrate(lambda tile, w: w @ _features(problem, tile, like), theta, mass, (dual.size,)).reshape(dual.shape)
     mean_loss, regularizer = risk(problem, z, problem.data[1]), mass @ penalty
     negative_entropy = jnp.where(mass > 0, mass * log_mass, 0).sum() - log_cell
     cube = mass.reshape((len(grid),) * size)
@@ -144,9 +130,7 @@ def _newton_step(problem: Problem, like: PyTree, grid: Array, q: dict[str, Array
 
     covariance = _integrate(moments, _points(grid, like), q["density"].ravel() / q["density"].sum(), shape)
     bent = jax.vmap(bend(problem, z, problem.data[1]))(covariance.reshape(-1, *z.shape)).reshape(shape).T
-    return jnp.linalg.solve(
-        jnp.eye(z.size) + bent / (len(z) * problem.lambda2), q["residual"].ravel()
-    ).reshape(z.shape)
+    return jnp.linalg.solve(jnp.eye(z.size) + bent / (len(z) * problem.lambda2), q["residual"].ravel()).reshape(z.shape)
 
 
 def _newton(problem: Problem, like: PyTree, grid: Array, zero: Array) -> dict[str, Any]:
@@ -169,9 +153,7 @@ def _iterates(problem: Problem, like: PyTree, grid: Array, zero: Array, num_step
     for t in range(1, num_steps + 1):
         rows.append(q | {"density": None})
         q = _gibbs(problem, like, grid, q["dual"] + 2 / (t + 1) * q["residual"], t / (t + 2))
-    return jax.tree.map(lambda *values: np.stack(values), *rows, q | {"density": None}) | {
-        "density": q["density"]
-    }
+    return jax.tree.map(lambda *values: np.stack(values), *rows, q | {"density": None}) | {"density": q["density"]}
 
 
 def _prepared(problem: Problem, like: PyTree) -> tuple[Problem, PyTree, Array]:
@@ -184,9 +166,7 @@ def _prepared(problem: Problem, like: PyTree) -> tuple[Problem, PyTree, Array]:
     x, output = prepare_inputs(problem.neuron, like, problem.data[0])
     zero = jnp.zeros((length(x), *output))
     if zero.size > MOST_OUTPUTS:
-        raise ValueError(
-            f"Quadrature is for at most {MOST_OUTPUTS} examples × outputs, but there are {zero.size}."
-        )
+        raise ValueError(f"Quadrature is for at most {MOST_OUTPUTS} examples × outputs, but there are {zero.size}.")
     return problem, like, zero
 
 
@@ -218,7 +198,5 @@ def _on_a_good_grid(
                 if points > most:
                     break
             else:
-                return Exact(
-                    grid=grid, **{n: np.asarray(q[n])[()] for n in Exact.__annotations__ if n != "grid"}
-                )
+                return Exact(grid=grid, **{n: np.asarray(q[n])[()] for n in Exact.__annotations__ if n != "grid"})
     raise ValueError(f"A grid of {len(grid)} points on [{grid[0]:.3g}, {grid[-1]:.3g}] {fault}.")

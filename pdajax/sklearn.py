@@ -15,6 +15,7 @@ from pdajax._solve import solve
 from pdajax._solvers.mfld import MFLD
 from pdajax._tabular.encoding import Targets, encode, fit_columns
 from pdajax._tabular.model import NUM_STEPS, Model
+from pdajax._tabular.search import with_lambdas
 
 __all__ = ["MeanFieldClassifier", "MeanFieldRegressor"]
 
@@ -36,8 +37,8 @@ class _MeanField(BaseEstimator):
             solver: Any solver of `pdajax.solve`. `None` is `MFLD()`.
             num_steps: Outer steps. The default suits `MFLD()`; `PDA()` takes shorter steps, and needs some 2,000.
             num_particles: The width of the network.
-            lambda1: The weight of the regulariser. `None` is `2/n` for regression and `0.2/n` for classification,
-                with `n` the number of rows, and at least 100.
+            lambda1: The weight of the regulariser. `None` is `0.2/n` for classification, with `n` the number of
+                rows and at least 100. A regression starts at `2/n`, and triples it while that helps on held-out rows.
             lambda2: The weight of the negative entropy. `None` is `lambda1/50`.
             scale: The bound on a neuron's output, and so on standardised predictions and on logits.
             random_state: An integer, a NumPy `RandomState`, or `None`.
@@ -60,21 +61,17 @@ class _MeanField(BaseEstimator):
             raise ValueError(f"X has no rows or no columns: its shape is {X.shape}.")
         return X.set_axis(getattr(self, "feature_names_in_", range(X.shape[1])), axis=1)
 
-    def _fit(self, X: Any, y: np.ndarray, targets: Targets) -> Self:
-        table = self._table(X, reset=True)
+    def _fit(self, table: pd.DataFrame, y: np.ndarray, targets: Targets) -> Self:
         check_consistent_length(table, y)
         self._columns, self._targets = fit_columns(table), targets
-        model = Model(
-            scale=self.scale, num_particles=self.num_particles, lambda1=self.lambda1, lambda2=self.lambda2
-        )
+        model = Model(scale=self.scale, num_particles=self.num_particles, lambda1=self.lambda1, lambda2=self.lambda2)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
-        for_start, for_run = jax.random.split(jax.random.key(seed))
-        x = encode(self._columns, table)
-        problem, particles = model.resolved(len(y), targets).start(x, targets.encode(y), targets, for_start)
-        solver = MFLD() if self.solver is None else self.solver
-        self.solution_ = jax.block_until_ready(
-            solve(problem, solver, particles, num_steps=self.num_steps, key=for_run)
-        )
+        for_start, for_run, for_search = jax.random.split(jax.random.key(seed), 3)
+        x, y, solver = encode(self._columns, table), targets.encode(y), MFLD() if self.solver is None else self.solver
+        model = with_lambdas(model, x, y, targets, solver, self.num_steps, for_search)
+        self.lambda1_, self.lambda2_ = model.lambda1, model.lambda2
+        problem, particles = model.start(x, y, targets, for_start)
+        self.solution_ = jax.block_until_ready(solve(problem, solver, particles, num_steps=self.num_steps, key=for_run))
         return self
 
     def _outputs(self, X: Any) -> np.ndarray:
@@ -90,12 +87,14 @@ class MeanFieldRegressor(RegressorMixin, _MeanField):
 
     Attributes:
         solution_: The `pdajax.Solution`, on the scaled data.
+        lambda1_: The λ₁ that was used.
+        lambda2_: The λ₂ that was used.
     """
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to an array or a data frame, whose text columns are one-hot encoded."""
         y = validate_data(self, y=y, y_numeric=True).astype(float)
-        return self._fit(X, y, Targets.of_regression(y))
+        return self._fit(self._table(X, reset=True), y, Targets.of_regression(y))
 
     def predict(self, X: Any) -> np.ndarray:
         """Predictions, in the units of `y`."""
@@ -108,6 +107,8 @@ class MeanFieldClassifier(ClassifierMixin, _MeanField):
     Attributes:
         classes_: The labels, sorted.
         solution_: The `pdajax.Solution`, on the scaled data.
+        lambda1_: The λ₁ that was used.
+        lambda2_: The λ₂ that was used.
     """
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -117,7 +118,7 @@ class MeanFieldClassifier(ClassifierMixin, _MeanField):
         self.classes_, indices = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("A classifier needs at least 2 classes, but y has only one class.")
-        return self._fit(X, indices, Targets(num_classes=len(self.classes_)))
+        return self._fit(self._table(X, reset=True), indices, Targets(num_classes=len(self.classes_)))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""

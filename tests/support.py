@@ -71,9 +71,7 @@ def published_pda(problem, theta, step, inner, outer, key):
     for t in range(1, outer + 1):
         w = w + 2 * t * (np.tanh(theta @ x.T).mean(axis=0) - y)
         for k in range(inner):
-            noise = normal_like(
-                step_keys(key_for(raw_seed(key), Purpose.SAMPLER, t), k)[0], np.float32(theta)
-            )
+            noise = normal_like(step_keys(key_for(raw_seed(key), Purpose.SAMPLER, t), k)[0], np.float32(theta))
             pull = ((1 - np.tanh(theta @ x.T) ** 2) * w) @ x
             shrink = 1 - 2 * step * problem.lambda1 * t / (problem.lambda2 * (t + 2))
             theta = shrink * theta - step / (len(y) * problem.lambda2 * (t + 2) * (t + 1)) * pull

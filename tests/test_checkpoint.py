@@ -49,12 +49,7 @@ def test_format_1_opens_and_resumes():
 
 
 def test_awkward_leaves(path):
-    tree = {
-        "a/b": jnp.arange(3, dtype=jnp.bfloat16),
-        "a": {"b": KEY},
-        "file": [1.5, np.arange(2)],
-        "none": None,
-    }
+    tree = {"a/b": jnp.arange(3, dtype=jnp.bfloat16), "a": {"b": KEY}, "file": [1.5, np.arange(2)], "none": None}
     pdajax.save(path, tree)
     loaded = pdajax.load(path, like=tree)
     assert loaded["a/b"].dtype == jnp.bfloat16 and loaded["a/b"].tolist() == [0, 1, 2]

@@ -101,7 +101,10 @@ def test_a_killed_run_resumes_to_the_unbroken_result():
     def steps():
         return pdajax.load("cut/checkpoint.npz")["state"]["step"] if Path("cut/checkpoint.npz").exists() else 0
 
-    for arguments, stop, code in ((path, "--out", "cut"), signal.SIGKILL, -9), (("--resume", "cut"), signal.SIGINT, 130):
+    for arguments, stop, code in (
+        ((path, "--out", "cut"), signal.SIGKILL, -9),
+        (("--resume", "cut"), signal.SIGINT, 130),
+    ):
         before, process = steps(), command(*arguments)
         while steps() == before and process.poll() is None:
             time.sleep(0.02)

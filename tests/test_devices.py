@@ -22,9 +22,7 @@ SOLVER = pdajax.PDA(sampler=pdajax.KineticLangevin(num_steps=7))
 def reachable(program, name):
     """The text of a compiled computation, and of all that it calls."""
     body = re.search(rf"^%{re.escape(name)} .*?^}}", program, re.M | re.S).group()
-    called = {
-        other for other in re.findall(r"%([\w.-]+)", body) if other != name and f"\n%{other} (" in program
-    }
+    called = {other for other in re.findall(r"%([\w.-]+)", body) if other != name and f"\n%{other} (" in program}
     return body + "".join(reachable(program, other) for other in called)
 
 
@@ -42,9 +40,7 @@ def test_follows_the_particles(explicit):
 
     program = compiled.as_text()
     assert not re.search(rf"\[(\d+,)*{COUNT}[,\]]", program)
-    inner = re.findall(
-        r'body=%([\w.-]+).*op_name="[^"]*while/body[^"]*".*"known_trip_count":{"n":"7"}', program
-    )
+    inner = re.findall(r'body=%([\w.-]+).*op_name="[^"]*while/body[^"]*".*"known_trip_count":{"n":"7"}', program)
     assert inner and re.search(COLLECTIVE, program)
     assert not any(re.search(COLLECTIVE, reachable(program, name)) for name in inner)
 

@@ -27,23 +27,16 @@ def test_quadrature_gives_the_reference(row):
 
 
 def test_quadrature_gives_the_exact_iterates():
-    gaps = (
-        quadrature.pda(PROBLEM, like=LIKE, num_steps=100).objective
-        - quadrature.solve(PROBLEM, like=LIKE).objective
-    )
+    gaps = quadrature.pda(PROBLEM, like=LIKE, num_steps=100).objective - quadrature.solve(PROBLEM, like=LIKE).objective
     np.testing.assert_allclose(
-        gaps[[0, 1, 2, 3, 10, 100]],
-        [1.93713e-1, 8.22121e-2, 2.26745e-1, 1.75115e-1, 3.40167e-3, 1.87242e-6],
-        rtol=5e-6,
+        gaps[[0, 1, 2, 3, 10, 100]], [1.93713e-1, 8.22121e-2, 2.26745e-1, 1.75115e-1, 3.40167e-3, 1.87242e-6], rtol=5e-6
     )
 
 
 def test_quadrature_in_three_dimensions_with_vector_outputs():
     """A linear neuron's optimum has the ridge mean, here far outside the prior's reach."""
     x = np.random.default_rng(0).normal(size=(6, 3))
-    problem = pdajax.Problem(
-        neuron=lambda t, x: t * x, loss=losses.squared, data=(x, 3 * x), lambda1=0.1, lambda2=0.02
-    )
+    problem = pdajax.Problem(neuron=lambda t, x: t * x, loss=losses.squared, data=(x, 3 * x), lambda1=0.1, lambda2=0.02)
     square = (x**2).mean(axis=0)
     np.testing.assert_allclose(
         quadrature.solve(problem, like=np.zeros(3)).predictions, x * 3 * square / (square + 0.2), atol=1e-6
@@ -52,11 +45,7 @@ def test_quadrature_in_three_dimensions_with_vector_outputs():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [
-        ({"radius": 2}, "hold the mass"),
-        ({"num_points": 11}, "resolve"),
-        ({"like": np.zeros(4)}, "shape|at most 3"),
-    ],
+    [({"radius": 2}, "hold the mass"), ({"num_points": 11}, "resolve"), ({"like": np.zeros(4)}, "shape|at most 3")],
 )
 def test_quadrature_refuses(options, message):
     with pytest.raises(ValueError, match=message):
@@ -102,13 +91,7 @@ def hinge(z, y):
         (losses.logistic, 1.0, -3.0, -1.0, 0),
         (losses.logistic, 1.0, 0.5, 0.0, 0),
         (hinge, 1.0, -0.3, -0.3, -0.3),
-        (
-            losses.softmax_cross_entropy,
-            0,
-            [-1.5, 1.0, 0.5],
-            [-1, 0.75, 0.25],
-            -special.entr([0.75, 0.25]).sum(),
-        ),
+        (losses.softmax_cross_entropy, 0, [-1.5, 1.0, 0.5], [-1, 0.75, 0.25], -special.entr([0.75, 0.25]).sum()),
         (own_softmax, 0, [-0.5, 0.2, 0.3], [-0.5, 0.2, 0.3], -special.entr([0.5, 0.2, 0.3]).sum()),
     ],
 )
@@ -122,8 +105,6 @@ def test_conjugates(loss, y, dual, projected, conjugate):
 def test_certificate_with_a_users_regularizer():
     problem = dataclasses.replace(PROBLEM, regularizer=lambda theta: jnp.sum(theta**4))
     exact = quadrature.solve(problem, like=LIKE)
-    found = pdajax.certify(
-        problem, SimpleNamespace(particles=start(), state=SimpleNamespace(dual=exact.dual)), key=KEY
-    )
+    found = pdajax.certify(problem, SimpleNamespace(particles=start(), state=SimpleNamespace(dual=exact.dual)), key=KEY)
     assert found.mixed and abs(found.gap) < 4 * found.stderr
     assert_mean(jnp.sum(found.particles**4, axis=1), exact.regularizer)

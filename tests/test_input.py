@@ -66,11 +66,7 @@ def test_pytrees_of_parameters_and_inputs():
     [
         ({"problem": changed(loss=losses.logistic, data=(X, Y > 0))}, r"-1 and \+1"),
         (
-            {
-                "problem": changed(
-                    neuron=two_logits, loss=losses.softmax_cross_entropy, data=(X, spoiled(0 * Y, 4, 2))
-                )
-            },
+            {"problem": changed(neuron=two_logits, loss=losses.softmax_cross_entropy, data=(X, spoiled(0 * Y, 4, 2)))},
             "0 to 1.*row 4",
         ),
         ({"problem": changed(data=(spoiled(X, 7), Y))}, "x is not finite in row 7"),

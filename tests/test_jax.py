@@ -24,9 +24,7 @@ def traced(problem, particles):
 
 
 def of_size(examples, particles):
-    arrays = [
-        jax.ShapeDtypeStruct(shape, jnp.float32) for shape in ((examples, 2), (examples,), (particles, 2))
-    ]
+    arrays = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in ((examples, 2), (examples,), (particles, 2))]
     return dataclasses.replace(PROBLEM, data=tuple(arrays[:2])), arrays[2]
 
 
@@ -47,9 +45,7 @@ def test_fifty_solves_compile_once():
         problem = dataclasses.replace(
             PROBLEM, data=(X + i / 100, Y), lambda1=0.01 * (1 + i), lambda2=1 if i % 2 else 0.1
         )
-        return short_run(
-            problem, PDA(sampler=KineticLangevin(step_size=0.1 / (1 + i))), key=jax.random.key(i)
-        )
+        return short_run(problem, PDA(sampler=KineticLangevin(step_size=0.1 / (1 + i))), key=jax.random.key(i))
 
     with compilations() as first:
         run(0)
@@ -64,12 +60,7 @@ def test_dtypes_are_kept(x64, dtype):
         particles = start(count=64).astype(dtype)
         solution = short_run(particles=particles)
         assert solution.particles.dtype == dtype and solution.status != Status.DIVERGED
-        for solver in (
-            PDA(batch_size=4, inner_batch_size=4),
-            PDA(sampler=pdajax.MALA()),
-            pdajax.MFLD(),
-            pdajax.EFP(),
-        ):
+        for solver in (PDA(batch_size=4, inner_batch_size=4), PDA(sampler=pdajax.MALA()), pdajax.MFLD(), pdajax.EFP()):
             state = jax.eval_shape(lambda solver=solver: solver.init(PROBLEM, particles, key=KEY))
             chex.assert_trees_all_equal_shapes_and_dtypes(
                 state, jax.eval_shape(lambda s, v=solver: v.step(PROBLEM, s)[0], state)

@@ -31,9 +31,7 @@ def test_tiled_sums(name, rows, monkeypatch):
     monkeypatch.setattr(_network, "TILE_ENTRIES", 1)
     (neuron, options, formula), random = NEURONS[name], np.random.default_rng(rows)
     x = random.normal(size=(rows, 3)).astype(np.float32)
-    particles = jax.tree.map(
-        lambda a: random.normal(size=(7, *a.shape)).astype(np.float32), neuron.like(3, **options)
-    )
+    particles = jax.tree.map(lambda a: random.normal(size=(7, *a.shape)).astype(np.float32), neuron.like(3, **options))
     z = np.mean([formula(jax.tree.map(lambda a, r=r: a[r], particles), x) for r in range(7)], axis=0)
     np.testing.assert_allclose(jax.jit(_network.outputs)(neuron, particles, x), z, atol=1e-5)
 
@@ -50,9 +48,7 @@ def test_losses():
     for z, y in np.random.default_rng(0).normal(scale=3, size=(10, 2, 3)):
         np.testing.assert_allclose(losses.squared(z, y), np.sum((z - y) ** 2) / 2, rtol=1e-5)
         np.testing.assert_allclose(losses.huber(z, y), special.huber(1, z - y).sum(), rtol=1e-5)
-        np.testing.assert_allclose(
-            losses.logistic(z, np.sign(y)), -special.log_expit(z * np.sign(y)).sum(), rtol=1e-5
-        )
+        np.testing.assert_allclose(losses.logistic(z, np.sign(y)), -special.log_expit(z * np.sign(y)).sum(), rtol=1e-5)
         np.testing.assert_allclose(losses.softmax_cross_entropy(z, 1), -special.log_softmax(z)[1], atol=1e-5)
 
 

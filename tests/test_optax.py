@@ -67,9 +67,7 @@ def test_is_the_published_update_and_uses_its_gradients():
 def test_suggest_solves_ridge():
     problem, like = ridge()
     params = init_params(problem, start(problem, 256, like))
-    fitted = train(
-        pda(**suggest(params, problem, key=KEY), inner_steps=10, key=KEY), params, 11 * 600, problem
-    )
+    fitted = train(pda(**suggest(params, problem, key=KEY), inner_steps=10, key=KEY), params, 11 * 600, problem)
     assert_mean(fitted.particles, Ridge(2 * 442 * 0.05, fit_intercept=False).fit(*problem.data).coef_)
 
 

@@ -35,9 +35,7 @@ def assert_gaussian(problem, solution, mean):
 def test_is_the_published_update():
     solver = pdajax.PDA(offset=0, sampler=pdajax.Langevin(step_size=0.02, num_steps=3))
     solution = pdajax.solve(PROBLEM, solver, start(count=64), num_steps=5, key=KEY)
-    np.testing.assert_allclose(
-        solution.particles, published_pda(PROBLEM, start(count=64), 0.02, 3, 5, KEY), atol=1e-4
-    )
+    np.testing.assert_allclose(solution.particles, published_pda(PROBLEM, start(count=64), 0.02, 3, 5, KEY), atol=1e-4)
     assert solution.trace["grad_evals"].tolist() == [3, 6, 9, 12, 15]
     theta = np.asarray(solution.particles)
     slope = np.tanh(theta @ PROBLEM.data[0].T).mean(axis=0) - PROBLEM.data[1]
@@ -69,9 +67,7 @@ def test_ridge(lambda1, lambda2):
     solution, (x, y) = tasks.run(task, pdajax.PDA(), 4000, KEY), problem.data
     assert_gaussian(problem, solution, Ridge(2 * len(y) * lambda1, fit_intercept=False).fit(x, y).coef_)
     kappa = np.linalg.eigvalsh(x.T @ x / len(y))[-1] / (2 * lambda1)
-    np.testing.assert_allclose(
-        solution.state.offset, kappa, rtol=4 * (2 / 512) ** 0.5
-    )  # a variance, from 512 draws
+    np.testing.assert_allclose(solution.state.offset, kappa, rtol=4 * (2 / 512) ** 0.5)  # a variance, from 512 draws
 
 
 def test_ridge_overflows_with_no_offset_and_the_advice_cures_it():
@@ -87,9 +83,7 @@ def test_logistic_regression():
     x, y = load_breast_cancer(return_X_y=True)
     x, y = tasks.standardised(x[:, :5]), 2 * y - 1
     problem = dataclasses.replace(ridge()[0], loss=pdajax.losses.logistic, data=(x, y))
-    reference = LogisticRegression(C=1 / (2 * len(y) * problem.lambda1), fit_intercept=False, tol=1e-8).fit(
-        x, y
-    )
+    reference = LogisticRegression(C=1 / (2 * len(y) * problem.lambda1), fit_intercept=False, tol=1e-8).fit(x, y)
     assert_gaussian(problem, tasks.run((problem, jnp.zeros(5)), pdajax.PDA(), 800, KEY), reference.coef_[0])
 
 
@@ -110,8 +104,6 @@ def test_schedules_count_from_one_without_the_offset():
 @pytest.mark.parametrize("solver", [pdajax.PDA(batch_size=8, inner_batch_size=8), pdajax.MFLD(batch_size=8)])
 def test_a_batched_step_never_meets_every_example(solver):
     problem = dataclasses.replace(PROBLEM, data=(jnp.ones((5003, 2)), jnp.ones(5003)))
-    program = str(
-        jax.make_jaxpr(lambda p: pdajax.solve(p, solver, start(count=37), num_steps=3, key=KEY))(problem)
-    )
+    program = str(jax.make_jaxpr(lambda p: pdajax.solve(p, solver, start(count=37), num_steps=3, key=KEY))(problem))
     assert "[37,8" in program
     assert "37,5003" not in program and "5003,37" not in program

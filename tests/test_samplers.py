@@ -21,9 +21,7 @@ def kink(theta, x):
 
 def potential(neuron=kink):
     """With a dual of g, f = g·h(θ) + θ²/2. The loss is flat, so a solver's dual stays 0."""
-    return pdajax.Problem(
-        neuron=neuron, loss=lambda z, y: 0 * z, data=([0.0], None), lambda1=0.5, lambda2=1.0
-    )
+    return pdajax.Problem(neuron=neuron, loss=lambda z, y: 0 * z, data=([0.0], None), lambda1=0.5, lambda2=1.0)
 
 
 GAUSSIAN, NORMAL = potential(), jax.random.normal(KEY, (COUNT,))
@@ -49,9 +47,7 @@ def test_kinetic_keeps_its_variance_on_short_scans(inner):
     assert_mean(pdajax.solve(GAUSSIAN, solver, 0.1 * NORMAL, num_steps=60, key=KEY).particles ** 2, 1)
 
 
-@pytest.mark.parametrize(
-    "sampler", [Langevin(num_steps=12_000), KineticLangevin(num_steps=1000), MALA(num_steps=2000)]
-)
+@pytest.mark.parametrize("sampler", [Langevin(num_steps=50_000), KineticLangevin(num_steps=1000), MALA(num_steps=2000)])
 def test_the_automatic_step_sees_a_kink(sampler):
     def moment(power):
         return integrate.quad(lambda t: t**power * np.exp(-(t**2) / 2 - 10 * max(t, 0)), -9, 9, points=[0])[0]

@@ -17,24 +17,17 @@ from support import compilations
 
 def test_regression_on_raw_data_and_folds_compile_once():
     x, y = (array[:440] for array in load_diabetes(return_X_y=True, scaled=False))
-    search = GridSearchCV(
-        MeanFieldRegressor(random_state=0), {"lambda1": [5e-3, 10.0]}, cv=4, refit=False
-    ).fit(x, y)
-    assert search.best_params_ == {"lambda1": 5e-3}
+    search = GridSearchCV(MeanFieldRegressor(random_state=0), {"lambda1": [None, 10.0]}, cv=4, refit=False).fit(x, y)
+    assert search.best_params_ == {"lambda1": None}
     with compilations() as seen:
-        scores = cross_val_score(
-            make_pipeline(StandardScaler(), MeanFieldRegressor(random_state=1)), x, y, cv=4
-        )
+        scores = cross_val_score(make_pipeline(StandardScaler(), MeanFieldRegressor(random_state=1)), x, y, cv=4)
     assert not seen
     assert scores.mean() > cross_val_score(LinearRegression(), x, y, cv=4).mean() - 0.02
 
 
 def test_data_frames_text_labels_and_pickle():
     x, y = load_iris(return_X_y=True, as_frame=True)
-    x, labels = (
-        x.assign(bed=pd.Categorical(["east", "west"] * 75), constant=1.1),
-        y.map({0: "a", 1: "b", 2: "c"}),
-    )
+    x, labels = (x.assign(bed=pd.Categorical(["east", "west"] * 75), constant=1.1), y.map({0: "a", 1: "b", 2: "c"}))
     model = pickle.loads(pickle.dumps(MeanFieldClassifier(random_state=0).fit(x, labels)))
     assert model.score(x, labels) > 0.95 and model.solution_.particles["a"].shape[1] == 3
     np.testing.assert_allclose(model.predict_proba(x).sum(axis=1), 1)

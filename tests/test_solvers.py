@@ -26,18 +26,12 @@ STREAM = dataclasses.replace(PROBLEM, data=pdajax.Stream(sample=draw, batch_size
 STEPS, COUNT = 100, 256
 CASES = {
     "PDA": (PROBLEM, PDA()),
-    "restart": (
-        PROBLEM,
-        PDA(restart=True, sampler=KineticLangevin(num_steps=20), repeats=lambda t: 1 + t // 50),
-    ),
+    "restart": (PROBLEM, PDA(restart=True, sampler=KineticLangevin(num_steps=20), repeats=lambda t: 1 + t // 50)),
     "batch": (PROBLEM, PDA(batch_size=8)),
     "both batches": (PROBLEM, PDA(batch_size=8, inner_batch_size=8, sampler=KineticLangevin())),
     "stream": (STREAM, PDA(history=2 * STEPS)),
     "EFP": (PROBLEM, EFP()),
-    "MFLD, annealed batches": (
-        PROBLEM,
-        MFLD(sampler=Langevin(), batch_size=8, anneal=lambda t: 1 + 5 * 0.9**t),
-    ),
+    "MFLD, annealed batches": (PROBLEM, MFLD(sampler=Langevin(), batch_size=8, anneal=lambda t: 1 + 5 * 0.9**t)),
     "MFLD stream": (STREAM, MFLD()),
     "gradient descent": (PROBLEM, GradientDescent(step_size=2.0)),
 }
@@ -48,9 +42,7 @@ def assert_stationary(particles):
         z = jnp.tanh(theta @ PROBLEM.data[0].T).mean(axis=0)
         return jnp.mean((z - PROBLEM.data[1]) ** 2) / 2 + PROBLEM.lambda1 * jnp.sum(theta**2) / len(theta)
 
-    assert jnp.linalg.norm(jax.grad(energy)(particles)) < 1e-2 * jnp.linalg.norm(
-        jax.grad(energy)(start(count=COUNT))
-    )
+    assert jnp.linalg.norm(jax.grad(energy)(particles)) < 1e-2 * jnp.linalg.norm(jax.grad(energy)(start(count=COUNT)))
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -67,9 +59,7 @@ def test_contract(name, tmp_path):
     sharding = NamedSharding(jax.make_mesh((2,), ("i",)), PartitionSpec("i"))
     half = pdajax.solve(problem, solver, jax.device_put(particles, sharding), num_steps=STEPS, key=keys[0])
     pdajax.save(tmp_path / "state.npz", half.state)
-    rest = pdajax.resume(
-        problem, solver, pdajax.load(tmp_path / "state.npz", like=half.state), num_steps=STEPS
-    )
+    rest = pdajax.resume(problem, solver, pdajax.load(tmp_path / "state.npz", like=half.state), num_steps=STEPS)
     assert rest.particles.sharding.is_equivalent_to(sharding, 2)
     for entry in "risk", "regularizer", "grad_evals":
         joined = np.concatenate([half.trace[entry], rest.trace[entry]])
@@ -78,18 +68,17 @@ def test_contract(name, tmp_path):
 
 
 def test_a_full_history_stops_the_run():
+    def run(history):
+        solution = pdajax.solve(STREAM, PDA(history=history), start(count=COUNT), num_steps=STEPS, key=KEY)
+        risk = np.mean((solution.predict(PROBLEM.data[0]) - PROBLEM.data[1]) ** 2) / 2
+        return solution, risk + PROBLEM.lambda1 * solution.trace["regularizer"][-1]
+
     with pytest.warns(pdajax.ConvergenceWarning, match="HISTORY_FULL.*3 batches.*history at least num_steps"):
-        full = short_run(STREAM, PDA(history=3))
+        full, stopped = run(3)
     assert full.status == Status.HISTORY_FULL and full.state.step == 3
-    assert full.trace["risk"][2] == full.trace["risk"][4]
-    advised = short_run(STREAM, PDA(history=5))
-    assert advised.state.step == 5 and advised.status != Status.HISTORY_FULL
-    risk = [jnp.mean((run.predict(PROBLEM.data[0]) - PROBLEM.data[1]) ** 2) / 2 for run in (advised, full)]
-    energy = [
-        r + PROBLEM.lambda1 * run.trace["regularizer"][-1]
-        for r, run in zip(risk, (advised, full), strict=True)
-    ]
-    assert energy[0] < energy[1]
+    assert full.trace["risk"][2] == full.trace["risk"][-1]
+    advised, finished = run(STEPS)
+    assert advised.state.step == STEPS and advised.status == Status.OK and finished < stopped
 
 
 def test_a_subsampled_gradient_gets_a_smaller_step():

@@ -16,9 +16,7 @@ TEN = KineticLangevin(num_steps=10)
 
 @pytest.mark.parametrize("offset", [0, None])
 @pytest.mark.parametrize(
-    ("task", "bad"),
-    [(tasks.circles(), 1.1 * 0.2552), (tasks.friedman(), 3 * 0.0074)],
-    ids=["circles", "friedman"],
+    ("task", "bad"), [(tasks.circles(), 1.1 * 0.2552), (tasks.friedman(), 3 * 0.0074)], ids=["circles", "friedman"]
 )
 def test_no_bad_run_says_ok(task, bad, offset):
     runs = [tasks.run(task, PDA(offset=offset, sampler=TEN), 300, jax.random.key(seed)) for seed in range(5)]
@@ -32,10 +30,7 @@ def test_trapped_particles_are_named_and_the_advice_frees_them():
     with pytest.warns(ConvergenceWarning, match=r"NOT_MIXED.*default PDA\(\)"):
         trapped = tasks.run(task, PDA(offset=0, sampler=TEN), 300, KEY)
     assert not pdajax.certify(problem, trapped, key=KEY).mixed
-    assert (
-        tasks.energy(problem, tasks.run(task, PDA(), 1500, KEY))[-1]
-        < 0.95 * tasks.energy(problem, trapped)[-1]
-    )
+    assert tasks.energy(problem, tasks.run(task, PDA(), 1500, KEY))[-1] < 0.95 * tasks.energy(problem, trapped)[-1]
 
 
 @pytest.mark.parametrize("solver", [PDA(), MFLD(sampler=Langevin(step_size=0.01))], ids=["PDA", "MFLD"])

@@ -73,7 +73,10 @@ def test_the_message_names_the_option_that_fixes_it(content, flag, options, load
         (with_cell("rent", "n/a"), "Column 'rent', row 5: 'n/a'"),
         (with_cell("area", "inf"), "Column 'area', row 5: 'inf'"),
         (TEXT.replace("floors", "area"), "two columns named 'area'"),
-        (pd.concat([TABLE] * 2).assign(id=[f"id{i}" for i in range(120)]).to_csv(index=False), "'id' is text with 120 levels"),
+        (
+            pd.concat([TABLE] * 2).assign(id=[f"id{i}" for i in range(120)]).to_csv(index=False),
+            "'id' is text with 120 levels",
+        ),
         (TEXT.splitlines()[0], "no rows"),
     ],
     ids=range(8),
@@ -97,7 +100,13 @@ def test_a_constant_column_is_zeros(load):
 
 def test_npz(tmp_path, load):
     path = tmp_path / "t.npz"
-    np.savez(path, x=TABLE[["area", "floors"]], town=np.array(TABLE.town, str), kind=np.array(TABLE.kind, str), rent=TABLE.rent)
+    np.savez(
+        path,
+        x=TABLE[["area", "floors"]],
+        town=np.array(TABLE.town, str),
+        kind=np.array(TABLE.kind, str),
+        rent=TABLE.rent,
+    )
     assert load_dataset(Config(data=Data(file=str(path), target="rent"))).fingerprint == load(TEXT).fingerprint
     np.savez(path, rent=np.array([{}]))
     with pytest.raises(ValueError, match="numbers and strings"):

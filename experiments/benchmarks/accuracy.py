@@ -39,9 +39,7 @@ def by_hand(problem: pdajax.Problem, particles: Any, step: float, adam: bool, st
             updates = optax.tree.add_scale(updates, jnp.sqrt(2 * step * problem.lambda2), noise)
         return (optax.apply_updates(carry[0], updates), state), value
 
-    return lax.scan(body, (particles, optimiser.init(particles)), jax.random.split(jax.random.key(1), steps))[
-        1
-    ]
+    return lax.scan(body, (particles, optimiser.init(particles)), jax.random.split(jax.random.key(1), steps))[1]
 
 
 def steps_to(energies: np.ndarray, goal: float) -> float:
@@ -98,16 +96,7 @@ def compare(name: str, task: tasks.Task, budget: int, grid: list[float]) -> floa
 
 
 def main(quick: bool) -> None:
-    header(
-        "task",
-        "lowest energy",
-        "MFLD(), s",
-        "PDA(), s",
-        "EFP(), s",
-        "noisy GD, s",
-        "Adam, s",
-        "MFLD's speed-up",
-    )
+    header("task", "lowest energy", "MFLD(), s", "PDA(), s", "EFP(), s", "noisy GD, s", "Adam, s", "MFLD's speed-up")
     if quick:
         compare("planar", tasks.planar(), 100, [1.0])
         return

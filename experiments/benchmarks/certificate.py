@@ -19,17 +19,13 @@ def true_gap(problem: pdajax.Problem, dual: jax.Array) -> float:
     z = softmax(-(h @ g / len(g) + problem.lambda1 * (grid**2).sum(axis=1)) / problem.lambda2) @ h
     if set(y) != {-1, 1}:
         return float(np.mean((z - y - g) ** 2) / 2)
-    return float(
-        np.mean(np.logaddexp(0, -y * z) + xlogy(-y * g, -y * g) + xlogy(1 + y * g, 1 + y * g) - g * z)
-    )
+    return float(np.mean(np.logaddexp(0, -y * z) + xlogy(-y * g, -y * g) + xlogy(1 + y * g, 1 + y * g) - g * z))
 
 
 def embedded(problem: pdajax.Problem, size: int) -> tasks.Task:
     """The same problem, with its inputs in a random plane of a larger space."""
     plane = np.linalg.qr(np.random.default_rng(0).normal(size=(size, 2)))[0]
-    return dataclasses.replace(problem, data=(problem.data[0] @ plane.T, problem.data[1])), np.zeros(
-        size, np.float32
-    )
+    return dataclasses.replace(problem, data=(problem.data[0] @ plane.T, problem.data[1])), np.zeros(size, np.float32)
 
 
 def trial(problem: pdajax.Problem, size: int, steps: int, seed: int) -> tuple[float, ...]:

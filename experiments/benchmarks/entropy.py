@@ -14,9 +14,6 @@ def main(quick: bool) -> None:
         problem, truth, cells = random_problem(8, 8, size)[0], -size / 2 * np.log(2 * np.pi * np.e), []
         for count in counts:
             draws = jax.random.normal(jax.random.key(0), (20, count, size))
-            errors = (
-                np.array([pdajax.estimate_objective(problem, draw).negative_entropy for draw in draws])
-                - truth
-            )
+            errors = np.array([pdajax.estimate_objective(problem, draw).negative_entropy for draw in draws]) - truth
             cells.append(f"{errors.mean():+.2f} ± {errors.std():.2f}")
         row(size, truth, *cells)

@@ -18,9 +18,7 @@ from pdajax.sklearn import MeanFieldClassifier, MeanFieldRegressor
 def main(quick: bool) -> None:
     warnings.simplefilter("ignore", ConvergenceWarning)
     classifiers = MeanFieldClassifier(random_state=0), MLPClassifier(max_iter=1000, random_state=0)
-    scaled = TransformedTargetRegressor(
-        MLPRegressor(max_iter=1000, random_state=0), transformer=StandardScaler()
-    )
+    scaled = TransformedTargetRegressor(MLPRegressor(max_iter=1000, random_state=0), transformer=StandardScaler())
     regressors = MeanFieldRegressor(random_state=0), scaled
     cases = {
         "circles": (datasets.make_circles(400, noise=0.1, factor=0.5, random_state=0), classifiers),
@@ -32,9 +30,7 @@ def main(quick: bool) -> None:
     header("data", "score", "MLP's score", "first fit, s", "later fits, s", "MLP's fit, s")
     splits = ShuffleSplit(2 if quick else 5, test_size=0.25, random_state=0)
     for name, (data, (ours, mlp)) in list(cases.items())[: 1 if quick else None]:
-        a, b = (
-            cross_validate(model, *data, cv=splits) for model in (ours, make_pipeline(StandardScaler(), mlp))
-        )
+        a, b = (cross_validate(model, *data, cv=splits) for model in (ours, make_pipeline(StandardScaler(), mlp)))
         row(
             name,
             a["test_score"].mean(),

@@ -35,9 +35,7 @@ def peak_megabytes(examples: int, particles: int) -> float:
 
 def main(quick: bool) -> None:
     unit = 10 if quick else 1000
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn")
-    ) as process:  # first, as a child inherits the peak
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:  # first, as a child inherits the peak
         peak = process.submit(peak_megabytes, 100 * unit, 4096).result()
     print(f"Peak memory of a process that solves and predicts at {100 * unit} × 4096: {peak:.0f} MB\n")
     header("solver", "examples", "particles", "ms per outer step")

@@ -25,9 +25,7 @@ def main(quick: bool) -> None:
     for name, lowest in LOWEST.items():
         task = getattr(tasks, name)()
         for label, (solver, steps) in RUNS.items():
-            solutions = [
-                tasks.run(task, solver, 2 if quick else steps, jax.random.key(seed)) for seed in range(5)
-            ]
+            solutions = [tasks.run(task, solver, 2 if quick else steps, jax.random.key(seed)) for seed in range(5)]
             ratios = np.array([tasks.energy(task[0], solution)[-1] for solution in solutions]) / lowest
             statuses = collections.Counter(pdajax.Status(int(solution.status)).name for solution in solutions)
             row(

@@ -13,12 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 import pdajax
 from benchmarks.measure import header, random_problem, row, seconds
 
-SHAPES = (
-    (256, 1024, 2, 40),
-    (1024, 1024, 16, 10),
-    (4096, 2048, 64, 2),
-    (2048, 512, 784, 2),
-)  # n, M, d, outer steps
+SHAPES = ((256, 1024, 2, 40), (1024, 1024, 16, 10), (4096, 2048, 64, 2), (2048, 512, 784, 2))  # n, M, d, outer steps
 INNER, STEP = 50, 0.01
 
 
@@ -45,9 +40,7 @@ def products(x: Array, particles: Array, steps: int) -> Array:
 
 def compare(examples: int, count: int, size: int, outer: int) -> float:
     problem, particles = random_problem(examples, count, size)
-    sharded = jax.device_put(
-        particles, NamedSharding(Mesh(jax.devices(), "particles"), PartitionSpec("particles"))
-    )
+    sharded = jax.device_put(particles, NamedSharding(Mesh(jax.devices(), "particles"), PartitionSpec("particles")))
     solver = pdajax.PDA(offset=0, sampler=pdajax.Langevin(step_size=STEP, num_steps=INNER))
     key, steps = jax.random.key(2), outer * INNER
     ours, theirs, limit = seconds(
@@ -55,13 +48,7 @@ def compare(examples: int, count: int, size: int, outer: int) -> float:
         lambda: peer(problem, particles, key, steps),
         lambda: products(problem.data[0], sharded, steps),
     )
-    row(
-        f"{examples} × {count} × {size}",
-        1e3 * ours / steps,
-        1e3 * theirs / steps,
-        theirs / ours,
-        theirs / limit,
-    )
+    row(f"{examples} × {count} × {size}", 1e3 * ours / steps, 1e3 * theirs / steps, theirs / ours, theirs / limit)
     return theirs / ours
 
 

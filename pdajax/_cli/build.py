@@ -14,9 +14,7 @@ from pdajax._trees import PyTree, length
 
 def _options(section: str, keys: Any, kind: Any, name: str) -> dict[str, Any]:
     options = {
-        key: value
-        for key, value in given(keys).items()
-        if key != "name" and (section, key) != ("solver", "num_steps")
+        key: value for key, value in given(keys).items() if key != "name" and (section, key) != ("solver", "num_steps")
     }
     for key in options.keys() - {entry.name for entry in fields(kind)}:
         raise ValueError(f"{section}.{key} doesn't apply to the {section} {name!r}.")
@@ -28,16 +26,12 @@ def make_solver(config: Config) -> Any:
     options = _options("solver", config.solver, kind, name)
     if name == "gradient_descent":
         if given(config.sampler) or "step_size" not in options:
-            raise ValueError(
-                "The solver 'gradient_descent' needs solver.step_size, and takes no [sampler] keys."
-            )
+            raise ValueError("The solver 'gradient_descent' needs solver.step_size, and takes no [sampler] keys.")
         return kind(**options)
     sampler_name = config.sampler.name or "kinetic_langevin"
     sampler = SAMPLERS[sampler_name]
     settings = {"num_steps": kind().sampler.num_steps} if sampler_name == "kinetic_langevin" else {}
-    return kind(
-        sampler=sampler(**settings | _options("sampler", config.sampler, sampler, sampler_name)), **options
-    )
+    return kind(sampler=sampler(**settings | _options("sampler", config.sampler, sampler, sampler_name)), **options)
 
 
 def with_values(config: Config, values: dict[str, Any]) -> Config:
@@ -52,8 +46,8 @@ def with_values(config: Config, values: dict[str, Any]) -> Config:
 
 
 def keys_of(config: Config) -> jax.Array:
-    """One each for the particles, the run and the certificate."""
-    return jax.random.split(jax.random.key(config.seed), 3)
+    """One each for the particles, the run, the certificate and the search for λ₁."""
+    return jax.random.split(jax.random.key(config.seed), 4)
 
 
 def make_problem(config: Config, dataset: Dataset, rows: Rows) -> tuple[Problem, PyTree]:

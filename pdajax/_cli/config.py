@@ -12,12 +12,7 @@ from typing import Any
 import pdajax
 from pdajax._tabular.model import ACTIVATIONS, NEURONS, NUM_STEPS, Model
 
-SOLVERS = {
-    "pda": pdajax.PDA,
-    "mfld": pdajax.MFLD,
-    "efp": pdajax.EFP,
-    "gradient_descent": pdajax.GradientDescent,
-}
+SOLVERS = {"pda": pdajax.PDA, "mfld": pdajax.MFLD, "efp": pdajax.EFP, "gradient_descent": pdajax.GradientDescent}
 SAMPLERS = {"kinetic_langevin": pdajax.KineticLangevin, "langevin": pdajax.Langevin, "mala": pdajax.MALA}
 CHOICES: dict[str, Any] = {
     "data.name": ("breast_cancer", "digits", "diabetes", "circles", "friedman"),
@@ -151,9 +146,7 @@ def read(path: Path) -> Config:
 
 def to_toml(config: Config) -> str:
     def lines(table: dict[str, Any]) -> str:
-        plain = {
-            key: value for key, value in table.items() if value is not None and not isinstance(value, dict)
-        }
+        plain = {key: value for key, value in table.items() if value is not None and not isinstance(value, dict)}
         return "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in plain.items())
 
     tables = {name: lines(table) for name, table in asdict(config).items() if isinstance(table, dict)}

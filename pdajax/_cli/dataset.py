@@ -54,9 +54,7 @@ class Dataset:
 
 def _table(data: Data) -> tuple[pd.DataFrame, str, list[str]]:
     if (data.name is None) == (data.file is None):
-        raise ValueError(
-            "Name the data once: data.name for a built-in set, or data.file (--data) for your own."
-        )
+        raise ValueError("Name the data once: data.name for a built-in set, or data.file (--data) for your own.")
     if data.name is not None:
         x, y = BUILT_IN[data.name]()
         return pd.DataFrame(x).add_prefix("x").assign(target=y), data.target or "target", []
@@ -79,7 +77,8 @@ def _labels(column: pd.Series, data: Data) -> tuple[np.ndarray, list[str]]:
     _, first, indices = np.unique(values if numeric else spellings, return_index=True, return_inverse=True)
     if not 2 <= len(first) <= MOST_LEVELS:
         raise ValueError(
-            f"The target {column.name!r} has {len(first)} distinct value(s), but classification takes 2 to {MOST_LEVELS}."
+            f"The target {column.name!r} has {len(first)} distinct value(s), "
+            f"but classification takes 2 to {MOST_LEVELS}."
         )
     return indices, list(spellings[first])
 
@@ -88,9 +87,7 @@ def split(y: np.ndarray, fraction: float, seed: int, *, classes: bool) -> list[n
     """The rows kept and the rows held out, stratified where every class has enough rows for it."""
     counts = np.unique(y, return_counts=True)[1]
     stratify = classes and counts.min() >= 2 and min(fraction, 1 - fraction) * len(y) >= len(counts)
-    return train_test_split(
-        np.arange(len(y)), test_size=fraction, random_state=seed, stratify=y if stratify else None
-    )
+    return train_test_split(np.arange(len(y)), test_size=fraction, random_state=seed, stratify=y if stratify else None)
 
 
 def load_dataset(config: Config) -> Dataset:
@@ -101,7 +98,8 @@ def load_dataset(config: Config) -> Dataset:
     names = [name for name in table.columns if name != target and name not in drop]
     if not names or len(table) < LEAST_ROWS:
         raise ValueError(
-            f"Training needs at least {LEAST_ROWS} rows and a column besides the target; there are {len(table)} and {len(names)}."
+            f"Training needs at least {LEAST_ROWS} rows and a column besides the target; "
+            f"there are {len(table)} and {len(names)}."
         )
     y, classes = _labels(table[target], data)
 
@@ -114,9 +112,7 @@ def load_dataset(config: Config) -> Dataset:
     train, test = split(y, data.test_fraction, config.seed, classes=bool(classes))
     columns = fit_columns(features, train)
     notes += [
-        f"Column {c['name']!r} is text, one-hot encoded in {len(c['levels'])} levels."
-        for c in columns
-        if "levels" in c
+        f"Column {c['name']!r} is text, one-hot encoded in {len(c['levels'])} levels." for c in columns if "levels" in c
     ]
     targets = Targets(num_classes=len(classes)) if classes else Targets.of_regression(y[train])
     x, y = encode(columns, features), targets.encode(y)

@@ -54,8 +54,7 @@ def write_model(folder: Path, dataset: Dataset, network: Model) -> None:
     """What turns a table into the network's inputs, and its outputs into the user's labels."""
     described = {name: getattr(dataset, name) for name in ("columns", "target", "classes", "fingerprint")}
     write_json(
-        folder / MODEL,
-        {"format": FORMAT, **described, "targets": asdict(dataset.targets), "network": asdict(network)},
+        folder / MODEL, {"format": FORMAT, **described, "targets": asdict(dataset.targets), "network": asdict(network)}
     )
 
 
@@ -69,7 +68,5 @@ def read_model(folder: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None
     if version > FORMAT:
-        raise ValueError(
-            f"{path} has format version {version}, newer than this release's {FORMAT}: upgrade pdajax."
-        )
+        raise ValueError(f"{path} has format version {version}, newer than this release's {FORMAT}: upgrade pdajax.")
     return model

@@ -25,16 +25,10 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("config", nargs="?", type=Path, metavar="CONFIG.toml")
     run.add_argument("--data", dest="file", type=Path, help="your table, as CSV or .npz")
     run.add_argument("--target", metavar="COLUMN", help="the column to predict")
-    run.add_argument(
-        "--task", choices=("classification", "regression"), help="by default, judged from the target"
-    )
+    run.add_argument("--task", choices=("classification", "regression"), help="by default, judged from the target")
     run.add_argument("--drop", action="append", metavar="COLUMN", help="leave a column out; may be repeated")
-    run.add_argument(
-        "--text", action="append", metavar="COLUMN", help="read a column as text; may be repeated"
-    )
-    run.add_argument(
-        "--out", type=Path, metavar="FOLDER", help="where to write; by default a new runs/NAME-N"
-    )
+    run.add_argument("--text", action="append", metavar="COLUMN", help="read a column as text; may be repeated")
+    run.add_argument("--out", type=Path, metavar="FOLDER", help="where to write; by default a new runs/NAME-N")
     run.add_argument("--resume", type=Path, metavar="FOLDER", help="carry on with a stopped run")
     predict = commands.add_parser("predict", help="predict for the rows of a table, as CSV")
     predict.add_argument("folder", type=Path, metavar="FOLDER", help="the folder of a run")

@@ -29,9 +29,7 @@ def main(options: argparse.Namespace) -> int:
     data = with_options(replace(config.data, skip_rows=0), options)
     table, notes = read_table(data)
     if status != pdajax.Status.OK or steps < config.num_steps:
-        notes.append(
-            f"The run took {steps} of its {config.num_steps} steps, and its status is {status.name}."
-        )
+        notes.append(f"The run took {steps} of its {config.num_steps} steps, and its status is {status.name}.")
     require_columns(table, [column["name"] for column in model["columns"]])
     features = {
         c["name"]: as_text(table[c["name"]]) if "levels" in c else as_numbers(table[c["name"]], data.decimal)
@@ -43,9 +41,7 @@ def main(options: argparse.Namespace) -> int:
     )
     if classes := model["classes"]:
         result = pd.DataFrame(values.round(6), columns=[f"P({label})" for label in classes])
-        result.insert(
-            0, model["target"], np.array(classes, object)[values.argmax(axis=1)], allow_duplicates=True
-        )
+        result.insert(0, model["target"], np.array(classes, object)[values.argmax(axis=1)], allow_duplicates=True)
     else:
         result = pd.DataFrame({model["target"]: values})
     for note in notes:

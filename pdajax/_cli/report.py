@@ -25,11 +25,7 @@ def _certificate(config: Config, problem: pdajax.Problem, solution: pdajax.Solut
         found = pdajax.certify(problem, solution, key=keys_of(config)[2])
     except ValueError as error:
         return None, f"none. {error}"
-    figures = {
-        "gap": files.finite(found.gap),
-        "stderr": files.finite(found.stderr),
-        "mixed": bool(found.mixed),
-    }
+    figures = {"gap": files.finite(found.gap), "stderr": files.finite(found.stderr), "mixed": bool(found.mixed)}
     if not found.mixed:
         return (
             figures,
@@ -48,19 +44,11 @@ def _draw(solution: pdajax.Solution, score_name: str, path: Path) -> None:
 
 
 def report(
-    config: Config,
-    dataset: Dataset,
-    problem: pdajax.Problem,
-    solution: pdajax.Solution,
-    folder: Path,
-    winner: Any,
+    config: Config, dataset: Dataset, problem: pdajax.Problem, solution: pdajax.Solution, folder: Path, winner: Any
 ) -> None:
     status, steps = pdajax.Status(int(solution.status)), int(solution.state.step)
     last = {name: files.finite(values[-1]) for name, values in solution.trace.items()}
-    print(
-        f"test {dataset.score_name}: {solution.trace['test_score'][-1]:.4f}\nstatus: {status.name}",
-        flush=True,
-    )
+    print(f"test {dataset.score_name}: {solution.trace['test_score'][-1]:.4f}\nstatus: {status.name}", flush=True)
     if status != pdajax.Status.OK:
         print(explain(status, steps), file=sys.stderr)
     _draw(solution, dataset.score_name, folder / files.CURVES)
@@ -71,7 +59,5 @@ def report(
         "status": status.name,
         "steps": steps,
     }
-    files.write_json(
-        folder / files.METRICS, metrics | last | {"certificate": certificate, "sweep_winner": winner}
-    )
+    files.write_json(folder / files.METRICS, metrics | last | {"certificate": certificate, "sweep_winner": winner})
     print(f"certificate: {verdict}\nwrote {folder}")

@@ -8,22 +8,20 @@ from pathlib import Path
 import pdajax
 from pdajax._cli import folder as files
 from pdajax._cli import sweep
-from pdajax._cli.build import make_problem, make_solver, with_values
+from pdajax._cli.build import keys_of, make_problem, make_solver, with_values
 from pdajax._cli.config import Config, Data, Sweep, given, parse, read, to_toml
 from pdajax._cli.dataset import Dataset, load_dataset
 from pdajax._cli.report import report
 from pdajax._cli.train import train
+from pdajax._tabular.model import NUM_STEPS
+from pdajax._tabular.search import with_lambdas
 
 DEFAULT = Path(__file__).with_name("breast_cancer.toml")
 
 
 def with_options(data: Data, options: argparse.Namespace) -> Data:
     """The command line's data options, over the config's."""
-    named = {
-        entry.name: value
-        for entry in fields(Data)
-        if (value := getattr(options, entry.name, None)) is not None
-    }
+    named = {entry.name: value for entry in fields(Data) if (value := getattr(options, entry.name, None)) is not None}
     if "file" in named:
         data, named["file"] = replace(data, name=None), str(named["file"].resolve())
     return parse(Data, given(data) | named, "data.")
@@ -37,9 +35,12 @@ def _check(config: Config, dataset: Dataset) -> None:
 
 def _resolved(config: Config, dataset: Dataset) -> Config:
     """With the defaults written out, so that the file gives the same run in a later release."""
-    model = config.model.resolved(len(dataset.train.y), dataset.targets)
     if config.sweep.lambda1:  # an unset λ₂ follows it
-        model = replace(model, lambda2=config.model.lambda2)
+        model = config.model
+    else:
+        model = with_lambdas(
+            config.model, *dataset.train, dataset.targets, pdajax.MFLD(), NUM_STEPS, keys_of(config)[3]
+        )
     config = replace(
         config,
         model=model,
@@ -49,9 +50,7 @@ def _resolved(config: Config, dataset: Dataset) -> Config:
     if config.solver.name == "gradient_descent":
         return config
     sampler = replace(
-        config.sampler,
-        name=config.sampler.name or "kinetic_langevin",
-        num_steps=make_solver(config).sampler.num_steps,
+        config.sampler, name=config.sampler.name or "kinetic_langevin", num_steps=make_solver(config).sampler.num_steps
     )
     return replace(config, sampler=sampler)
 
@@ -76,9 +75,7 @@ def _reopen(options: argparse.Namespace) -> tuple[Config, Dataset, Path]:
     model, config = files.read_model(folder), read(folder / files.CONFIG)
     dataset = load_dataset(config)
     if dataset.fingerprint != model["fingerprint"]:
-        raise ValueError(
-            f"The data, or their split, have changed since the run in {folder} began, so it can't go on."
-        )
+        raise ValueError(f"The data, or their split, have changed since the run in {folder} began, so it can't go on.")
     return config, dataset, folder
 
 
@@ -93,9 +90,7 @@ def _fit(config: Config, dataset: Dataset, folder: Path) -> int:
             )
             return 1
         print(
-            "best on the validation rows:",
-            ", ".join(f"{key} = {value:g}" for key, value in winner.items()),
-            flush=True,
+            "best on the validation rows:", ", ".join(f"{key} = {value:g}" for key, value in winner.items()), flush=True
         )
         config = replace(with_values(config, winner), sweep=Sweep())
     files.write_model(folder, dataset, config.model)

@@ -34,9 +34,7 @@ def chunk_size(config: Config, dataset: Dataset, count: int) -> int:
         config.model.num_particles,
     )
     entries = (
-        8 * min(TILE_ENTRIES, rows * particles * outputs)
-        + 32 * particles * (features + outputs)
-        + 8 * rows * outputs
+        8 * min(TILE_ENTRIES, rows * particles * outputs) + 32 * particles * (features + outputs) + 8 * rows * outputs
     )
     entries += 2 * min(rows, 1000) * min(particles, 1000) * outputs  # to measure the offset
     chunks = -(-count // max(config.memory_mb * 2**20 // (4 * entries), 1))
@@ -45,9 +43,7 @@ def chunk_size(config: Config, dataset: Dataset, count: int) -> int:
 
 def _scores(config: Config, dataset: Dataset, path: Path) -> np.ndarray:
     """For each member: its validation score, validation risk and status. Each chunk is saved as it ends."""
-    parts = split(
-        dataset.train.y, config.data.validation_fraction, config.seed, classes=bool(dataset.classes)
-    )
+    parts = split(dataset.train.y, config.data.validation_fraction, config.seed, classes=bool(dataset.classes))
     fit, held = (Rows(dataset.train.x[rows], dataset.train.y[rows]) for rows in parts)
 
     def run(values: dict[str, Any], fit: Rows, held: Rows) -> jax.Array:
@@ -56,9 +52,7 @@ def _scores(config: Config, dataset: Dataset, path: Path) -> np.ndarray:
         solution = pdajax.solve(
             problem, make_solver(member), particles, num_steps=config.num_steps, key=keys_of(config)[1]
         )
-        return jax.numpy.stack(
-            [*score(dataset.targets, problem.neuron, solution.particles, *held), solution.status]
-        )
+        return jax.numpy.stack([*score(dataset.targets, problem.neuron, solution.particles, *held), solution.status])
 
     run_chunk, grid = jax.jit(jax.vmap(run, (0, None, None))), members(config)
     size = chunk_size(config, dataset, len(grid))
@@ -90,9 +84,7 @@ def best_member(config: Config, dataset: Dataset, folder: Path) -> dict[str, flo
     scores, risks, statuses = _scores(config, dataset, folder / files.SWEEP_SCORES).T
     scores = np.where(statuses == pdajax.Status.DIVERGED, np.nan, scores)
     name, grid = f"validation_{dataset.score_name}", members(config)
-    table = grid.assign(
-        **{name: scores}, validation_risk=risks, status=[pdajax.Status(int(s)).name for s in statuses]
-    )
+    table = grid.assign(**{name: scores}, validation_risk=risks, status=[pdajax.Status(int(s)).name for s in statuses])
     files.write_text(folder / files.SWEEP_TABLE, to_csv(table))
     _draw(config, scores, name.replace("_", " "), folder / files.SWEEP_MAP)
     ranked = table.dropna().sort_values([name, "validation_risk"], ascending=[False, True])

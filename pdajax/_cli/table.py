@@ -19,9 +19,7 @@ LAYOUT_HINT = "For another separator pass --sep, and for lines above the header 
 
 def _check_size(path: Path, size: int) -> None:
     if size > MOST_BYTES:
-        raise ValueError(
-            f"{path} is too large: {size / 1e6:,.0f} MB, where the limit is {MOST_BYTES / 1e6:.0f} MB."
-        )
+        raise ValueError(f"{path} is too large: {size / 1e6:,.0f} MB, where the limit is {MOST_BYTES / 1e6:.0f} MB.")
 
 
 def _read_csv(path: Path, data: Data) -> pd.DataFrame:
@@ -40,9 +38,7 @@ def _read_csv(path: Path, data: Data) -> pd.DataFrame:
             "--encoding utf-16, or save it as a UTF-8 CSV."
         ) from None
     except pd.errors.EmptyDataError:
-        raise ValueError(
-            f"{path} is empty, or has an empty line above its header: pass --skip-rows."
-        ) from None
+        raise ValueError(f"{path} is empty, or has an empty line above its header: pass --skip-rows.") from None
     except pd.errors.ParserError as error:
         raise ValueError(
             f"{path} is not a table with {sep!r} between its columns ({str(error).strip()}). {LAYOUT_HINT}"
@@ -55,23 +51,22 @@ def _read_csv(path: Path, data: Data) -> pd.DataFrame:
 def _read_npz(path: Path) -> pd.DataFrame:
     """A vector is a column, and a matrix `x` is the columns `x[0]`, `x[1]`, …"""
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
-            _check_size(path, sum(entry.file_size for entry in archive.zip.infolist()))  # type: ignore[union-attr]
+        with zipfile.ZipFile(path) as packed:
+            size = sum([entry.file_size for entry in packed.infolist()])
+        _check_size(path, size)
+        with np.load(path, allow_pickle=False) as archive:
             arrays = {name: np.asarray(archive[name]) for name in archive.files}
     except (zipfile.BadZipFile, ValueError, EOFError) as error:
         raise ValueError(f"{path} can't be read as an .npz of numbers and strings: {error}") from None
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, array in arrays.items():
         if array.ndim == 0 or len(array) != len(next(iter(arrays.values()))):
-            raise ValueError(
-                f"The arrays in {path} must have one length, but have shapes { {n: a.shape for n, a in arrays.items()} }."
-            )
+            shapes = {name: array.shape for name, array in arrays.items()}
+            raise ValueError(f"The arrays in {path} must have one length, but have shapes {shapes}.")
         matrix = (array if array.dtype.kind in "fiu" else array.astype(str)).reshape(
             len(array), int(np.prod(array.shape[1:]))
         )
-        columns |= {
-            name if matrix.shape[1] == 1 else f"{name}[{j}]": column for j, column in enumerate(matrix.T)
-        }
+        columns |= {name if matrix.shape[1] == 1 else f"{name}[{j}]": column for j, column in enumerate(matrix.T)}
     table = pd.DataFrame(columns)
     return table.set_axis(table.index + 1)
 
@@ -105,9 +100,7 @@ def require_columns(table: pd.DataFrame, names: list[str]) -> None:
             found = ", ".join(repr(column[:60]) for column in table.columns[:12]) + (
                 ", …" if table.shape[1] > 12 else ""
             )
-            raise ValueError(
-                f"There is no column {name!r}: the header has {found or 'no names'}. {LAYOUT_HINT}"
-            )
+            raise ValueError(f"There is no column {name!r}: the header has {found or 'no names'}. {LAYOUT_HINT}")
 
 
 def parse_numbers(column: pd.Series, decimal: str) -> pd.Series:
@@ -139,16 +132,16 @@ def as_numbers(column: pd.Series, decimal: str, otherwise: str = "") -> pd.Serie
     if not pd.api.types.is_numeric_dtype(column):
         as_text(column)
     values = parse_numbers(column, decimal)
-    advice = "Fill in a missing value, remove units and thousands separators, or pass --decimal for another decimal mark."
+    advice = (
+        "Fill in a missing value, remove units and thousands separators, or pass --decimal for another decimal mark."
+    )
     refuse_rows(column, ~np.isfinite(values), f"{{value}} is not a finite number. {advice} {otherwise}")
     return values
 
 
 def _guarded(cell: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    risky = (
-        isinstance(cell, str) and re.match(r"[=+\-@\t\r]", cell) and not re.fullmatch(r"[-+]?\d+\.?\d*", cell)
-    )
+    risky = isinstance(cell, str) and re.match(r"[=+\-@\t\r]", cell) and not re.fullmatch(r"[-+]?\d+\.?\d*", cell)
     return f"'{cell}" if risky else cell
 
 

@@ -30,10 +30,7 @@ def _patient() -> Iterator[None]:
 
     def hold(*_: Any) -> None:
         pressed.append(signal.signal(signal.SIGINT, signal.SIG_DFL))
-        print(
-            "\nStopping at the next checkpoint. Ctrl-C again stops now, and keeps the last one.",
-            file=sys.stderr,
-        )
+        print("\nStopping at the next checkpoint. Ctrl-C again stops now, and keeps the last one.", file=sys.stderr)
 
     usual = signal.signal(signal.SIGINT, hold)
     try:
@@ -56,9 +53,7 @@ def train(
 ) -> pdajax.Solution:
     """Go on from the checkpoint at `path`, if there is one. The solution's trace covers the whole run."""
     state = solver.init(problem, particles, key=keys_of(config)[1])
-    solution = pdajax.Solution(
-        particles=particles, state=state, status=state.status, trace={}, _neuron=problem.neuron
-    )
+    solution = pdajax.Solution(particles=particles, state=state, status=state.status, trace={}, _neuron=problem.neuron)
     if path.exists():
         solution = pdajax.load(path, like=solution)
     metrics = Partial(_test_metrics(dataset.targets), problem.neuron, *dataset.test)
@@ -66,15 +61,9 @@ def train(
         while (left := config.num_steps - int(solution.state.step)) > 0 and not is_frozen(solution.status):
             with _patient():
                 more = pdajax.resume(
-                    problem,
-                    solver,
-                    solution.state,
-                    num_steps=min(left, config.checkpoint_every),
-                    metrics=metrics,
+                    problem, solver, solution.state, num_steps=min(left, config.checkpoint_every), metrics=metrics
                 )
-                trace = jax.tree.map(
-                    lambda *parts: np.concatenate(parts), *filter(None, [solution.trace, more.trace])
-                )
+                trace = jax.tree.map(lambda *parts: np.concatenate(parts), *filter(None, [solution.trace, more.trace]))
                 solution = replace(more, trace=trace)
                 pdajax.save(path, solution)
                 bar.set_postfix(risk=f"{trace['risk'][-1]:.4g}", refresh=False)

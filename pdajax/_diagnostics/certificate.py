@@ -73,19 +73,13 @@ def certify(problem: Problem, solution: Any, *, key: Array, num_steps: int = 100
     problem, particles = prepare(problem, solution.particles, gibbs=True)
     dual = getattr(solution.state, "dual", None)
     if is_stream(problem) or dual is None:
-        raise ValueError(
-            "A certificate needs finite data, not a Stream, and a solver whose state has a `dual`."
-        )
+        raise ValueError("A certificate needs finite data, not a Stream, and a solver whose state has a `dual`.")
     if length(particles) < 4:
         raise ValueError(f"A standard error needs at least 4 particles, got {length(particles)}.")
-    return _certify(
-        particles, problem, prepare_dual(problem, particles, dual), key, -(-num_steps // (2 * ROUND))
-    )
+    return _certify(particles, problem, prepare_dual(problem, particles, dual), key, -(-num_steps // (2 * ROUND)))
 
 
-def _group_means(
-    problem: Problem, target: Target, theta: Array, like: PyTree, key: Array
-) -> tuple[Array, Array]:
+def _group_means(problem: Problem, target: Target, theta: Array, like: PyTree, key: Array) -> tuple[Array, Array]:
     """For each group of chains, its predictions and its mean potential."""
     groups, particles, x = min(GROUPS, len(theta)), unflatten(theta, like), problem.data[0]
     members = (jnp.arange(groups)[:, None] == jnp.arange(len(theta))[None] % groups).astype(theta.dtype)
@@ -105,16 +99,10 @@ def _sample(
     """Run the chains for `2·rounds` rounds. Returns their ends, and the group means over the second half."""
 
     def advance(index: Array, carry: tuple[Array, Chain, PyTree]) -> tuple[Array, Chain, PyTree]:
-        moved = _Careful(num_steps=ROUND)._run(
-            target, carry[0], carry[1], index, jax.random.fold_in(key, index + 1)
-        )
+        moved = _Careful(num_steps=ROUND)._run(target, carry[0], carry[1], index, jax.random.fold_in(key, index + 1))
         weight = 1 / jnp.maximum(index + 1 - rounds, 1).astype(theta.dtype)
         seen = _group_means(problem, target, moved.theta, like, key)
-        return (
-            moved.theta,
-            moved.chain,
-            jax.tree.map(lambda old, new: old + weight * (new - old), carry[2], seen),
-        )
+        return (moved.theta, moved.chain, jax.tree.map(lambda old, new: old + weight * (new - old), carry[2], seen))
 
     zero = jax.tree.map(jnp.zeros_like, _group_means(problem, target, theta, like, key))
     start = theta, start_chain(theta, 1.0, jax.random.fold_in(key, 0)), zero
@@ -128,9 +116,7 @@ def debiased_gap(problem: Problem, dual: Array, u: Array, z: Array) -> tuple[Arr
     terms = losses(problem, mean, y), -losses(problem, u, y), row_sums(dual * (u - mean))
     errors = (z - mean[None]) / (groups - 1) ** 0.5  # each about the size of the error in `mean`
     # ℓ″·error, as a secant so that it sees a kink
-    bent = jax.vmap(lambda error: (slopes(problem, mean + error, y) - slopes(problem, mean - error, y)) / 2)(
-        errors
-    )
+    bent = jax.vmap(lambda error: (slopes(problem, mean + error, y) - slopes(problem, mean - error, y)) / 2)(errors)
     with full_precision():
         products = errors.reshape(groups, -1) @ bent.reshape(groups, -1).T / len(mean)
         linear = jnp.tensordot(errors, slopes(problem, mean, y) - dual, mean.ndim) / len(mean)
@@ -158,8 +144,7 @@ def _certify(particles: PyTree, problem: Problem, dual: Array, key: Array, round
         prior, _ = _sample(problem, empty, theta, particles, -(-rounds // 2), key_for(seed, Purpose.RESTART))
     keys = jax.random.split(key_for(seed, Purpose.SAMPLER))
     ends, (z, f) = lax.map(
-        lambda pair: _sample(problem, target, pair[0], particles, rounds, pair[1]),
-        (jnp.stack([theta, prior]), keys),
+        lambda pair: _sample(problem, target, pair[0], particles, rounds, pair[1]), (jnp.stack([theta, prior]), keys)
     )
     gap, stderr = debiased_gap(problem, dual, u, z[0])
     mixed = _agree(z[0], z[1]) & _agree(f[0], f[1])

@@ -58,11 +58,7 @@ def entropy(theta: Array) -> Array:
     squares = map_tiles(nearest, (points, jnp.arange(count)), max(4 * TILE_ENTRIES // theta.size, 1))
     log_ball = size / 2 * math.log(math.pi) - math.lgamma(size / 2 + 1)
     return (
-        digamma(count)
-        + float(np.euler_gamma)
-        + log_ball
-        + size / 2 * jnp.log(squares).mean()
-        + jnp.log(widths).sum()
+        digamma(count) + float(np.euler_gamma) + log_ball + size / 2 * jnp.log(squares).mean() + jnp.log(widths).sum()
     )
 
 

@@ -34,28 +34,25 @@ def probe(
             reach, sizes = reach.mean(), sizes.max()
         shift = reach * direction / sizes
         change = target.evaluate(theta + shift, key)[1] - gradient
-        secant = (
-            jnp.linalg.norm(change) / jnp.linalg.norm(shift) if target.coupled else _norms(change) / reach
-        )
+        secant = jnp.linalg.norm(change) / jnp.linalg.norm(shift) if target.coupled else _norms(change) / reach
         flat = secant == 0
-        return jnp.where(flat, direction, change / (secant * reach)), jnp.broadcast_to(
-            secant, curvature.shape
-        )
+        return jnp.where(flat, direction, change / (secant * reach)), jnp.broadcast_to(secant, curvature.shape)
 
     count = jnp.where(chain.curvature > 0, due, FIRST_PROBES).astype(jnp.int32)
     start = chain.direction, target.confinement + 0 * theta[:, :1]
     direction, secants = lax.fori_loop(0, count, iterate, start)
-    curvature = jnp.maximum(secants.max(), jnp.maximum(MEMORY**count * chain.curvature, target.confinement))
+    curvature = jnp.maximum(
+        secants.max(), jnp.maximum(MEMORY ** count.astype(theta.dtype) * chain.curvature, target.confinement)
+    )
     return chain._replace(direction=direction, curvature=jnp.where(curvature == 0, 1, curvature)), count
 
 
 def measure_noise(target: Target, theta: Array, gradient: Array, chain: Chain, key: Array) -> Chain:
     """Update the gradient's variance from a second, independent, subsample."""
+    assert target.heat_budget is not None
     other = target.evaluate(theta, jax.random.fold_in(key, 1))[1]
     noise = 0.5 * jnp.sum((other - gradient) ** 2, axis=1).mean() / target.heat_budget
-    return chain._replace(
-        noise=jnp.where(chain.noise > 0, MEMORY * chain.noise + (1 - MEMORY) * noise, noise)
-    )
+    return chain._replace(noise=jnp.where(chain.noise > 0, MEMORY * chain.noise + (1 - MEMORY) * noise, noise))
 
 
 def quiet_step(chain: Chain) -> Array:

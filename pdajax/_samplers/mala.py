@@ -11,6 +11,8 @@ from pdajax._samplers.langevin import langevin_move
 from pdajax._samplers.sampler import Evaluation, Sampler
 from pdajax._samplers.target import Chain, Target
 
+Walk = tuple[Array, Array, Array, Array]  # θ, U, ∇U, and the best log acceptance ratio so far
+
 HOPELESS = -1000.0  # a log acceptance ratio that no sensible step gives
 
 
@@ -36,7 +38,7 @@ class MALA(Sampler):
     ) -> tuple[Array, Array, int]:
         tau = target.temperature
 
-        def update(carry: tuple[Array, ...], _: Array, noise: Array, key: Array) -> tuple[Array, ...]:
+        def update(carry: Walk, _: Array, noise: Array, key: Array) -> Walk:
             theta, value, gradient, best = carry
             move = langevin_move(gradient, noise, step, tau)
             new_value, new_gradient = target.evaluate(theta + move, key)

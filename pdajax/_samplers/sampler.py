@@ -57,9 +57,7 @@ class Sampler(abc.ABC):
         check_count("num_steps", self.num_steps)
         return dataclasses.replace(self, step_size=as_schedule("step_size", self.step_size, dtype))
 
-    def _run(
-        self, target: Target, theta: Array, chain: Chain, t: Array, key: Array, fresh: Any = False
-    ) -> Moved:
+    def _run(self, target: Target, theta: Array, chain: Chain, t: Array, key: Array, fresh: Any = False) -> Moved:
         """Take `num_steps` steps. Only the choice of step size sums over particles, before the scan.
 
         A `fresh` velocity has had no half kick yet, so the first, merged, kick is cut to half.
@@ -86,9 +84,7 @@ class Sampler(abc.ABC):
         """`_run`, `count` times over, choosing the step anew each time."""
 
         def once(index: Array, last: Moved) -> Moved:
-            moved = self._run(
-                target, last.theta, last.chain, t, jax.random.fold_in(key, index), fresh & (index == 0)
-            )
+            moved = self._run(target, last.theta, last.chain, t, jax.random.fold_in(key, index), fresh & (index == 0))
             return moved._replace(grad_evals=last.grad_evals + moved.grad_evals, first=None)
 
         return lax.fori_loop(0, count, once, Moved(theta, chain, jnp.zeros((), theta.dtype), jnp.int32(0)))

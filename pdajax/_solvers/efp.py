@@ -47,9 +47,7 @@ class EFP(Solver):
 
     def _advance(self, problem: Problem, state: State, t: Array) -> State:
         (x, y), u, mass = problem.data, state.memory["average"], state.memory["mass"]
-        alpha = (
-            dual_weight(t + state.offset) if self.step_size is None else at_step(self.step_size, t, u.dtype)
-        )
+        alpha = dual_weight(t + state.offset) if self.step_size is None else at_step(self.step_size, t, u.dtype)
         mass = mass + alpha * (1 - mass)  # the weight that the predictions so far carry
         u = u + alpha / mass * (state.outputs - u)
         state = replace(state, dual=mass * slopes(problem, u, y), memory={"average": u, "mass": mass})
@@ -73,9 +71,7 @@ class EFP(Solver):
 
     def _checked(self, problem: Problem, dtype: Any) -> Self:
         if is_stream(problem):
-            raise ValueError(
-                "EFP averages predictions on fixed examples, so it can't take a Stream: use PDA or MFLD."
-            )
+            raise ValueError("EFP averages predictions on fixed examples, so it can't take a Stream: use PDA or MFLD.")
         step_size = as_schedule("step_size", self.step_size, dtype)
         if step_size is not None and not callable(step_size) and (concrete(step_size) or 0) > 1:
             raise ValueError(f"EFP's step_size is an averaging weight, so at most 1; got {self.step_size}.")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
@@ -45,15 +46,13 @@ class MFLD(Solver):
 
     def _advance(self, problem: Problem, state: State, t: Array) -> State:
         budget = None if self._watches_all(problem) else heat_budget(problem, state)
-        target = mean_field_target(
-            problem, state.particles, self._temperature(problem, t), self.batch_size, budget
-        )
+        target = mean_field_target(problem, state.particles, self._temperature(problem, t), self.batch_size, budget)
         key = key_for(state.seed, Purpose.SAMPLER, t)
         moved = self.sampler._run(target, flatten(state.particles), state.chain, t, key)
         return after_move(self._track_dual(problem, state, t), moved)
 
     def _temperature(self, problem: Problem, t: Array) -> Any:
-        return problem.lambda2 * at_step(1 if self.anneal is None else self.anneal, t, problem.lambda2.dtype)
+        return problem.lambda2 * at_step(1 if self.anneal is None else self.anneal, t, jnp.result_type(problem.lambda2))
 
     def _start(self, problem: Problem, state: State) -> State:
         temperature = self._temperature(problem, state.step + 1)
@@ -64,15 +63,11 @@ class MFLD(Solver):
         return self.batch_size
 
     def _verdict(self, problem: Problem, state: State) -> Array:
-        return verdict(
-            replace(problem, lambda2=self._temperature(problem, state.step)), state, self.batch_size
-        )
+        return verdict(replace(problem, lambda2=self._temperature(problem, state.step)), state, self.batch_size)
 
     def _checked(self, problem: Problem, dtype: Any) -> Self:
         check_optional_counts(batch_size=self.batch_size)
         if isinstance(self.sampler, MALA):
-            raise ValueError(
-                "MALA needs a fixed potential, and MFLD's moves: use KineticLangevin or Langevin."
-            )
+            raise ValueError("MALA needs a fixed potential, and MFLD's moves: use KineticLangevin or Langevin.")
         anneal = as_schedule("anneal", self.anneal, dtype, allow_zero=True)
         return replace(self, sampler=checked_sampler(self.sampler, dtype), anneal=anneal)

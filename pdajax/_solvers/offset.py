@@ -39,6 +39,4 @@ def measure_offset(problem: Problem, particles: PyTree, batch_size: int | None, 
         v = lax.fori_loop(0, POWER_ITERATIONS, iterate, jax.random.normal(for_start, z.shape, z.dtype))
     if batch_size is None:
         return jnp.linalg.norm(v)
-    return jnp.linalg.norm(v) + jnp.sum(deviation * jax.vmap(curvature, -1, -1)(deviation)) / (
-        scale * batch_size
-    )
+    return jnp.linalg.norm(v) + jnp.sum(deviation * jax.vmap(curvature, -1, -1)(deviation)) / (scale * batch_size)

@@ -112,10 +112,10 @@ class PDA(Solver):
             size = None if first.rows is ... else len(jax.tree.leaves(first.x)[0])
             offset = measure_offset(problem, state.particles, size, key_for(state.seed, Purpose.OFFSET))
         state = replace(state, chain=chain, offset=jnp.asarray(offset))
-        if self.history is None:
+        if (history := self.history) is None:
             return state
         # Empty slots have no weight. They copy real inputs, on which the neuron is sure to be finite.
-        x, dual = jax.tree.map(lambda a: jnp.repeat(a, self.history, axis=0), (first.x, state.outputs))
+        x, dual = jax.tree.map(lambda a: jnp.repeat(a, history, axis=0), (first.x, state.outputs))
         return replace(state, dual=jnp.zeros_like(dual), memory={"x": x})
 
     def _batch_size(self) -> int | None:
@@ -128,17 +128,13 @@ class PDA(Solver):
         halt = super()._halt(state)
         if self.history is None:
             return halt
-        return jnp.where(
-            (halt == Status.OK) & (state.step >= self.history), jnp.int32(Status.HISTORY_FULL), halt
-        )
+        return jnp.where((halt == Status.OK) & (state.step >= self.history), jnp.int32(Status.HISTORY_FULL), halt)
 
     def _verdict(self, problem: Problem, state: State) -> Array:
         return verdict(problem, state, self.batch_size)
 
     def _checked(self, problem: Problem, dtype: Any) -> Self:
-        check_optional_counts(
-            batch_size=self.batch_size, inner_batch_size=self.inner_batch_size, history=self.history
-        )
+        check_optional_counts(batch_size=self.batch_size, inner_batch_size=self.inner_batch_size, history=self.history)
         if is_stream(problem) and self.history is None:
             raise ValueError("PDA keeps every batch of a Stream: pass history, at least the number of steps.")
         if not is_stream(problem) and self.history is not None:

@@ -76,9 +76,7 @@ class Solver(abc.ABC):
 
     def _watched(self, problem: Problem, seed: Array, t: Array | int) -> Batch:
         """The rows predicted before step `t`."""
-        return (
-            draw_batch(problem, None, seed) if self._watches_all(problem) else self._batch(problem, seed, t)
-        )
+        return draw_batch(problem, None, seed) if self._watches_all(problem) else self._batch(problem, seed, t)
 
     def _slopes(self, problem: Problem, state: State, t: Array) -> tuple[Batch, Array]:
         """Step `t`'s batch, and `ℓ′` on it."""
@@ -91,9 +89,7 @@ class Solver(abc.ABC):
         if is_stream(problem):
             return state
         batch, slope = self._slopes(problem, state, t)
-        return replace(
-            state, dual=average_in(state.dual, slope, batch.rows, dual_weight(t.astype(slope.dtype)))
-        )
+        return replace(state, dual=average_in(state.dual, slope, batch.rows, dual_weight(t.astype(slope.dtype))))
 
     def _measure(self, problem: Problem, state: State) -> State:
         """Predict once, for the trace and for the next step."""

@@ -2,7 +2,8 @@
 
 For any dual `g`, the distance to the optimum is at most a mismatch between `g` and `ℓ′(z)`, plus
 `λ₂·KL(q‖q_g)`. Both are estimated here in units of the objective, less what chance explains. A run
-fails if together they pass a fixed share of its energy, and the larger one names the failure.
+fails if together they pass a fixed share of its energy. Particles count as trapped only once the
+first part is small: until then, more steps may yet move them.
 """
 
 from dataclasses import replace
@@ -44,9 +45,7 @@ def _easy_gain(problem: Problem, batch: Batch, particles: PyTree, gradient: Arra
     It catches particles that have hardly moved, whose dual matches them all too well.
     """
     theta, downhill = flatten(particles), -gradient.mean(axis=0, keepdims=True)
-    downhill = jnp.sqrt(jnp.sum(theta**2, axis=1).mean()) * jnp.nan_to_num(
-        downhill / jnp.linalg.norm(downhill)
-    )
+    downhill = jnp.sqrt(jnp.sum(theta**2, axis=1).mean()) * jnp.nan_to_num(downhill / jnp.linalg.norm(downhill))
 
     def objective(move: Array) -> Array:
         energy = _energy(problem, batch, move[0] * theta + move[1] * downhill, particles)
@@ -107,7 +106,7 @@ def verdict(problem: Problem, state: State, batch_size: int | None) -> Array:
 
     gradient = linear_potential(problem, batch.x, slope, flatten(particles), particles)[1]
     unsettled = jnp.maximum(mismatch, _easy_gain(problem, other, particles, gradient))
-    failure = jnp.where(unmixed > unsettled, Status.NOT_MIXED, Status.NOT_CONVERGED)
+    failure = jnp.where(unsettled < jnp.minimum(unmixed, TOLERANCE * energy), Status.NOT_MIXED, Status.NOT_CONVERGED)
     return jnp.where(unsettled + unmixed <= TOLERANCE * energy, Status.OK, failure).astype(jnp.int32)
 
 
@@ -116,8 +115,6 @@ def descent_verdict(problem: Problem, state: State) -> Array:
     problem, (batch, other) = replace(problem, lambda2=0.0), _samples(problem, state)
     particles, theta = widened(state.particles), flatten(state.particles)
     gradient = mean_field_potential(problem, batch.x, batch.y, theta, particles)[1]
-    now, then = (
-        _energy(problem, other, theta - step * gradient, particles) for step in (0, state.info["step_size"])
-    )
+    now, then = (_energy(problem, other, theta - step * gradient, particles) for step in (0, state.info["step_size"]))
     change = jnp.maximum(jnp.abs(then - now), _easy_gain(problem, other, particles, gradient))
     return jnp.where(change <= TOLERANCE * jnp.abs(now), Status.OK, Status.NOT_CONVERGED).astype(jnp.int32)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdajax import losses, neurons
+from pdajax._activations import relu, tanh
 from pdajax._checks import as_scalar
 from pdajax._particles import init_particles, predict_with
 from pdajax._problem import Problem
@@ -15,7 +16,7 @@ from pdajax._tabular.encoding import Targets
 from pdajax._trees import PyTree
 
 NEURONS = {"bounded": neurons.Bounded, "paired": neurons.Paired, "simple": neurons.Simple}
-ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
+ACTIVATIONS = {"tanh": tanh, "relu": relu}
 NUM_STEPS = 200  # of `MFLD()`
 
 
@@ -30,11 +31,7 @@ class Model:
 
     def resolved(self, num_rows: int, targets: Targets) -> Self:
         """With both λ set. A fixed prior counts for less as rows are added, so they fall like `1/n`."""
-        lambda1 = (
-            (0.2 if targets.num_classes else 2.0) / max(num_rows, 100)
-            if self.lambda1 is None
-            else self.lambda1
-        )
+        lambda1 = (0.2 if targets.num_classes else 2.0) / max(num_rows, 100) if self.lambda1 is None else self.lambda1
         as_scalar("lambda1", lambda1, float)
         return replace(self, lambda1=lambda1, lambda2=lambda1 / 50 if self.lambda2 is None else self.lambda2)
 
@@ -50,9 +47,7 @@ class Model:
                 f"The {self.neuron} neuron has one output, so it can't tell {targets.num_classes} classes apart."
             )
         like = (
-            neuron.like(x.shape[1], num_outputs=targets.num_outputs)
-            if targets.num_outputs
-            else neuron.like(x.shape[1])
+            neuron.like(x.shape[1], num_outputs=targets.num_outputs) if targets.num_outputs else neuron.like(x.shape[1])
         )
         problem = Problem(
             neuron=neuron, loss=loss_for(targets), data=(x, y), lambda1=self.lambda1, lambda2=self.lambda2
@@ -66,7 +61,7 @@ def loss_for(targets: Targets) -> Any:
     return losses.logistic if targets.num_classes else losses.squared
 
 
-def score(targets: Targets, neuron: Any, particles: PyTree, x: Array, y: Array) -> tuple[Array, Array]:
+def score(targets: Targets, neuron: Any, particles: PyTree, x: Any, y: Any) -> tuple[Array, Array]:
     """The accuracy or R² on encoded rows, and the risk."""
     z = predict_with(neuron, particles, x)
     risk = jax.vmap(loss_for(targets))(z, y).mean()
