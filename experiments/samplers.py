@@ -42,6 +42,8 @@ def experiment(settings: Any) -> dict[str, Any]:
         }
     left.axhline(0, color="grey", linewidth=0.8)
     left.set(xscale="log", xlabel="step η (kinetic step √(2η))", ylabel="bias of E‖θ‖², %")
+    left.set_xticks(etas, etas)
+    left.minorticks_off()
     right.axhline(settings.goal, color="grey", linestyle="--")
     right.set(xscale="log", yscale="log", xlabel="gradient evaluations, automatic step", ylabel="L(q_t) − L*")
     left.legend()

@@ -113,10 +113,14 @@ def sum_tiles(function: Callable[[PyTree, Array], PyTree], rows: PyTree, most: i
     return lax.scan(add, zero, jnp.arange(count) * size)[0]
 
 
-def outputs(neuron: Neuron, particles: PyTree, x: PyTree) -> Array:
-    """`zᵢ = (1/M) Σᵣ h(θᵣ, xᵢ)`."""
-    most = _summed_rows(neuron, particles, x)
-    return map_tiles(lambda tile: _mean_product(*_factors(neuron, particles, tile)), x, most)
+def outputs(neuron: Neuron, particles: PyTree, x: PyTree, weights: Array | None = None) -> Array:
+    """`zᵢ = (1/M) Σᵣ h(θᵣ, xᵢ)`, with each term times its weight if there are any."""
+
+    def tile(rows: PyTree) -> Array:
+        readout, features = _factors(neuron, particles, rows)
+        return _mean_product(readout if weights is None else per_row(weights, readout) * readout, features)
+
+    return map_tiles(tile, x, _summed_rows(neuron, particles, x))
 
 
 def pull_back(

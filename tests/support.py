@@ -1,6 +1,8 @@
 """Reference values, and assertions whose tolerances are standard errors."""
 
 import contextlib
+import re
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -11,6 +13,7 @@ import tasks
 from pdajax._random import Purpose, key_for, normal_like, raw_seed
 from pdajax._samplers.sampler import step_keys
 
+ROOT = Path(__file__).parent.parent
 KEY = jax.random.key(0)
 ERRORS = 4  # standard errors
 
@@ -93,3 +96,8 @@ def compilations():
         yield seen
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def blocks(page, heading):
+    """The fenced blocks of a Markdown page that open with exactly this heading."""
+    return re.findall(rf"^```{heading}\n(.*?)^```$", page.read_text(encoding="utf-8"), re.M | re.S)

@@ -18,8 +18,8 @@ import pdajax
 from pdajax._cli import config, run
 from pdajax._cli.build import make_solver
 from pdajax._cli.main import main
+from support import ROOT
 
-ROOT = Path(__file__).parent.parent
 SHOPS, SAVED_RUN = ROOT / "tests/data/shops.csv", ROOT / "tests/data/run-format-1"
 SMALL = "certify = false\n[model]\nnum_particles = 16\n"
 
@@ -110,7 +110,7 @@ def test_a_killed_run_resumes_to_the_unbroken_result():
             time.sleep(0.02)
         process.send_signal(stop)
         assert process.wait() == code and before < steps() < 4000
-    assert command("--resume", "cut").wait() == command(path, "--out", "whole").wait() == 0
+    assert main(["run", "--resume", "cut"]) == main(["run", path, "--out", "whole"]) == 0
     chex.assert_trees_all_equal(pdajax.load("cut/checkpoint.npz"), pdajax.load("whole/checkpoint.npz"))
 
 

@@ -1,10 +1,10 @@
 """Sharded particles, in one process and in two."""
 
+import os
 import re
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import pdajax
-from support import PROBLEM, short_run, start
+from support import PROBLEM, ROOT, blocks, short_run, start
 
 COUNT = 1148  # a size that nothing else in the program has
 COLLECTIVE = r"all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter"
@@ -45,16 +45,21 @@ def test_follows_the_particles(explicit):
     assert not any(re.search(COLLECTIVE, reachable(program, name)) for name in inner)
 
 
-def test_two_processes(tmp_path):
+def test_two_processes(tmp_path, monkeypatch):
+    """The manual's script solves, saves, loads, resumes and saves again."""
+    monkeypatch.chdir(tmp_path)
+    (launch,), (script,) = (blocks(ROOT / "docs/devices.md", name) for name in ('python title="launch"', "python"))
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    command = [sys.executable, Path(__file__).with_name("two_processes.py"), address, tmp_path / "run.npz"]
-    processes = [subprocess.Popen([*command, str(rank)]) for rank in range(2)]
+        command = [sys.executable, "-c", launch + script, f"127.0.0.1:{free.getsockname()[1]}", "2"]
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    processes = [subprocess.Popen([*command, str(rank)], env=environment) for rank in range(2)]
     try:
         assert [process.wait(timeout=200) for process in processes] == [0, 0]
     finally:
         for process in processes:
             process.kill()
-    expected = pdajax.resume(PROBLEM, pdajax.PDA(), short_run().state, num_steps=5)
-    np.testing.assert_allclose(pdajax.load(tmp_path / "run.npz")["particles"], expected.particles, atol=1e-3)
+    together, alone = pdajax.load("run.npz"), {}
+    exec(script, alone)
+    assert together["state"]["step"] == 10
+    np.testing.assert_allclose(together["particles"], alone["solution"].particles, atol=1e-3)

@@ -25,6 +25,12 @@ def test_no_bad_run_says_ok(task, bad, offset):
     assert all(run.status != Status.OK for run in failed)
 
 
+def test_a_run_near_the_optimum_says_ok():
+    """MFLD leaves a few particles in high wells, which a first-order bound would count for half the energy."""
+    run = tasks.run(tasks.circles(), MFLD(), 100, KEY)
+    assert run.status == Status.OK and tasks.energy(tasks.circles()[0], run)[-1] < 1.05 * 0.2552
+
+
 def test_trapped_particles_are_named_and_the_advice_frees_them():
     problem, _ = task = tasks.circles()
     with pytest.warns(ConvergenceWarning, match=r"NOT_MIXED.*default PDA\(\)"):

@@ -81,7 +81,7 @@ def _draw(config: Config, scores: np.ndarray, title: str, path: Path) -> None:
 
 def best_member(config: Config, dataset: Dataset, folder: Path) -> dict[str, float] | None:
     """The values with the best validation score, and of those the lowest risk; `None` if all diverged."""
-    scores, risks, statuses = _scores(config, dataset, folder / files.SWEEP_SCORES).T
+    scores, risks, statuses = _scores(config, dataset, folder / files.SWEEP_SCORES).T.round(6)
     scores = np.where(statuses == pdajax.Status.DIVERGED, np.nan, scores)
     name, grid = f"validation_{dataset.score_name}", members(config)
     table = grid.assign(**{name: scores}, validation_risk=risks, status=[pdajax.Status(int(s)).name for s in statuses])

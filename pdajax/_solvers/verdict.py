@@ -9,14 +9,15 @@ first part is small: until then, more steps may yet move them.
 from dataclasses import replace
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from pdajax._batches import Batch, draw_batch
 from pdajax._network import outputs
 from pdajax._potentials import linear_potential, mean_field_potential
 from pdajax._problem import Problem, is_stream
 from pdajax._random import Purpose, key_for, normal_like
-from pdajax._risk import energy_scale, half_mean_square, penalties, penalty_curvature, risk, slopes, spread
+from pdajax._risk import energy_scale, half_mean_square, penalty_curvature, risk, slopes, spread
+from pdajax._solvers.gains import easy_gain, energy_of, reweighting_gain
 from pdajax._solvers.state import State
 from pdajax._solvers.wells import thermal_range
 from pdajax._status import Status
@@ -25,34 +26,11 @@ from pdajax._trees import PyTree, flatten, unflatten, widened
 TOLERANCE = 0.05  # of the energy
 CHANCE = 10  # a chi-squared variable passes ten times its mean less than twice in a thousand
 SAMPLE = 1024  # examples
-TRIAL_MOVES = (1, 0), (0.5, 0), (0.85, 0), (1.2, 0), (1, 0.02), (1, 0.15), (1, 1)  # (scale, shift downhill)
 
 
 def _samples(problem: Problem, state: State) -> list[Batch]:
     """One to choose a move on and one to try it on: a move tried on its own sample would gain by overfitting."""
     return [draw_batch(problem, SAMPLE, key_for(state.seed, Purpose.VERDICT, t)) for t in (3, 4)]
-
-
-def _energy(problem: Problem, batch: Batch, theta: Array, like: PyTree) -> Array:
-    z = outputs(problem.neuron, unflatten(theta, like), batch.x)
-    return risk(problem, z, batch.y) + problem.lambda1 * penalties(problem, theta, like).mean()
-
-
-def _easy_gain(problem: Problem, batch: Batch, particles: PyTree, gradient: Array) -> Array:
-    """How far the objective falls if all particles are rescaled, or shifted downhill, together.
-
-    The change in entropy is known for such moves, so this is a lower bound on the distance to the optimum.
-    It catches particles that have hardly moved, whose dual matches them all too well.
-    """
-    theta, downhill = flatten(particles), -gradient.mean(axis=0, keepdims=True)
-    downhill = jnp.sqrt(jnp.sum(theta**2, axis=1).mean()) * jnp.nan_to_num(downhill / jnp.linalg.norm(downhill))
-
-    def objective(move: Array) -> Array:
-        energy = _energy(problem, batch, move[0] * theta + move[1] * downhill, particles)
-        return energy - problem.lambda2 * theta.shape[1] * jnp.log(move[0])
-
-    values = lax.map(objective, jnp.array(TRIAL_MOVES, theta.dtype))
-    return values[0] - jnp.nanmin(values)
 
 
 def _sampling_noise(problem: Problem, state: State, batch: Batch, z: Array) -> tuple[Array, Array]:
@@ -105,7 +83,12 @@ def verdict(problem: Problem, state: State, batch_size: int | None) -> Array:
             unmixed = _trapped(problem, state, batch.x, dual_error * signs.reshape(slope.shape))
 
     gradient = linear_potential(problem, batch.x, slope, flatten(particles), particles)[1]
-    unsettled = jnp.maximum(mismatch, _easy_gain(problem, other, particles, gradient))
+    unsettled = jnp.maximum(mismatch, easy_gain(problem, other, particles, gradient))
+    # `unmixed` is what moving mass would gain if the dual never answered, and may overstate that a hundredfold.
+    # Moving some gives a bound from below. Where the verdict hangs on it, take their geometric mean.
+    doubtful = (unsettled < TOLERANCE * energy) & (unsettled + unmixed > TOLERANCE * energy)
+    gain = reweighting_gain(problem, batch, particles, z, doubtful)
+    unmixed = jnp.where(doubtful, jnp.fmin(unmixed, jnp.sqrt(unmixed * gain)), unmixed)
     failure = jnp.where(unsettled < jnp.minimum(unmixed, TOLERANCE * energy), Status.NOT_MIXED, Status.NOT_CONVERGED)
     return jnp.where(unsettled + unmixed <= TOLERANCE * energy, Status.OK, failure).astype(jnp.int32)
 
@@ -115,6 +98,6 @@ def descent_verdict(problem: Problem, state: State) -> Array:
     problem, (batch, other) = replace(problem, lambda2=0.0), _samples(problem, state)
     particles, theta = widened(state.particles), flatten(state.particles)
     gradient = mean_field_potential(problem, batch.x, batch.y, theta, particles)[1]
-    now, then = (_energy(problem, other, theta - step * gradient, particles) for step in (0, state.info["step_size"]))
-    change = jnp.maximum(jnp.abs(then - now), _easy_gain(problem, other, particles, gradient))
+    now, then = (energy_of(problem, other, theta - step * gradient, particles) for step in (0, state.info["step_size"]))
+    change = jnp.maximum(jnp.abs(then - now), easy_gain(problem, other, particles, gradient))
     return jnp.where(change <= TOLERANCE * jnp.abs(now), Status.OK, Status.NOT_CONVERGED).astype(jnp.int32)

@@ -1,0 +1,49 @@
+site_name: pdajax
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+hooks: [docs/formulas.py]
+exclude_docs: |
+  *.py
+  __pycache__/
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+            docstring_section_style: list
+            docstring_options: {warn_missing_types: false, returns_multiple_items: false}
+nav:
+  - Getting started: index.md
+  - The method: method.md
+  - Choosing:
+      - λ₁, λ₂ and the particles: tuning.md
+      - A solver: solvers.md
+      - Status and certificate: status.md
+  - How to:
+      - Your own files: files.md
+      - scikit-learn: estimators.md
+      - optax: optax.md
+      - Sweeps: sweeps.md
+      - Checkpoints: checkpoints.md
+      - Devices and machines: devices.md
+      - Not only networks: examples.md
+  - Reference:
+      - API: api.md
+      - Config keys: config.md
+      - Experiments: experiments.md
+      - Benchmarks: benchmarks.md
+      - Limits: limits.md
+      - Contributing: contributing.md
