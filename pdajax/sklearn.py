@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 from pdajax._particles import predict_with
 from pdajax._solve import solve
 from pdajax._solvers.mfld import MFLD
-from pdajax._tabular.encoding import Targets, encode, fit_columns
+from pdajax._tabular.encoding import Targets, encode, fit_columns, refuse_doubtful_text
 from pdajax._tabular.model import NUM_STEPS, Model
 from pdajax._tabular.search import with_lambdas
 
@@ -63,6 +63,7 @@ class _MeanField(BaseEstimator):
 
     def _fit(self, table: pd.DataFrame, y: np.ndarray, targets: Targets) -> Self:
         check_consistent_length(table, y)
+        refuse_doubtful_text(table)
         self._columns, self._targets = fit_columns(table), targets
         model = Model(scale=self.scale, num_particles=self.num_particles, lambda1=self.lambda1, lambda2=self.lambda2)
         seed = check_random_state(self.random_state).randint(2**31 - 1)

@@ -18,6 +18,13 @@ def test_quick_mode(name, tmp_path):
     assert plt.imread(tmp_path / f"{name}.png").std() > 0
 
 
+@pytest.mark.parametrize("part", ["steps", "accuracy"])
+def test_quick_benchmarks(part, capsys):
+    importlib.import_module(f"benchmarks.{part}").main(quick=True)
+    table = capsys.readouterr().out.splitlines()
+    assert len(table) > 2 and len({line.count("|") for line in table}) == 1
+
+
 def test_a_heat_map_puts_each_score_at_its_values():
     ax = plt.subplots()[1]
     assert plot.sweep([[1, 2, 3], [4, 5, np.nan]], {"a": [0.1, 0.2], "b": [7, 8, 9]}, ax=ax) is ax

@@ -84,6 +84,8 @@ def test_a_nested_sweep_equals_its_single_runs_under_one_bar(capsys):
     bar = capsys.readouterr().err
     assert "5/5" in bar and "risk=" in bar and bar.count("\n") == 1
     assert (swept.status == Status.DIVERGED).tolist() == [[False] * 2, [False] * 2, [True] * 2]
+    with pytest.raises(ValueError, match="is a sweep"):
+        pdajax.certify(PROBLEM, swept, key=KEY)
     predictions = swept.predict(X)
     for i, j in np.ndindex(2, 2):
         single = member(grid[i], keys[j], ys[j])

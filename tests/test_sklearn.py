@@ -34,3 +34,17 @@ def test_data_frames_text_labels_and_pickle():
     np.testing.assert_array_equal(model.predict_proba(x.assign(constant=1e9)), model.predict_proba(x))
     with pytest.raises(ValueError, match="Column 'bed', row 0: 'north'"):
         model.predict(x.assign(bed="north"))
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        ([1.5, "tbd", 3], "Column 'a', row 1: 'tbd' is not a number"),
+        (["1.5", "2", "?"], "Column 'a', row 2: '\\?' is not a number"),
+        ([1.5, None, 3], "Column 'a', row 1: the value is missing"),
+        (pd.date_range("2020", periods=3), "Column 'a' holds dates"),
+    ],
+)
+def test_a_doubtful_column_is_named(column, message):
+    with pytest.raises(ValueError, match=message):
+        MeanFieldRegressor().fit(pd.DataFrame({"a": column}), [1, 2, 3])

@@ -38,6 +38,11 @@ def test_the_same_rows(content, load):
     assert load(content).fingerprint == load(TEXT).fingerprint
 
 
+def test_an_accent_saved_two_ways_is_one_level(load):
+    dataset = load(TEXT.replace("ö", "o\u0308", 1))
+    assert dataset.fingerprint == load(TEXT).fingerprint and "['Bern', 'Graz', 'Köln']" in dataset.notes[0]
+
+
 def test_empty_rows_are_reported(load):
     dataset = load(TEXT.replace("\n", "\n\n,,,,\n", 1))
     assert dataset.fingerprint == load(TEXT).fingerprint and "Skipped 2 empty row(s)" in dataset.notes[0]

@@ -1,6 +1,7 @@
 """The rows to train and test on, from a built-in data set or a user's file."""
 
 import hashlib
+import textwrap
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -90,6 +91,11 @@ def split(y: np.ndarray, fraction: float, seed: int, *, classes: bool) -> list[n
     return train_test_split(np.arange(len(y)), test_size=fraction, random_state=seed, stratify=y if stratify else None)
 
 
+def _describe_levels(name: str, levels: list[str]) -> str:
+    """Show them, as a misspelt level is a new one."""
+    return f"Column {name!r} is text, one-hot encoded in {len(levels)} levels: {textwrap.shorten(str(levels), 200)}"
+
+
 def load_dataset(config: Config) -> Dataset:
     data = config.data
     table, target, notes = _table(data)
@@ -111,9 +117,7 @@ def load_dataset(config: Config) -> Dataset:
     features = pd.DataFrame({name: typed(table[name]) for name in names})
     train, test = split(y, data.test_fraction, config.seed, classes=bool(classes))
     columns = fit_columns(features, train)
-    notes += [
-        f"Column {c['name']!r} is text, one-hot encoded in {len(c['levels'])} levels." for c in columns if "levels" in c
-    ]
+    notes += [_describe_levels(column["name"], column["levels"]) for column in columns if "levels" in column]
     targets = Targets(num_classes=len(classes)) if classes else Targets.of_regression(y[train])
     x, y = encode(columns, features), targets.encode(y)
     return Dataset(

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -47,6 +48,8 @@ def _fail(message: str) -> int:
 def main(arguments: list[str] | None = None) -> int:
     """Exit with 0 on success, 1 on a diverged run, 2 on bad input and 130 on Ctrl-C."""
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale, users' labels come out whole
+        sys.stdout.reconfigure(encoding="utf-8")
     os.environ.setdefault("MPLBACKEND", "Agg")
     try:
         command = importlib.import_module(f"pdajax._cli.{options.command}")

@@ -125,7 +125,7 @@ def as_text(column: pd.Series) -> pd.Series:
         column.isna() | (column == ""),
         "the value is missing. Fill it in, or remove the row or the column (--drop).",
     )
-    return column.astype(str)
+    return column.astype(str).str.normalize("NFC")  # an accent can be saved in two ways
 
 
 def as_numbers(column: pd.Series, decimal: str, otherwise: str = "") -> pd.Series:

@@ -70,6 +70,8 @@ def certify(problem: Problem, solution: Any, *, key: Array, num_steps: int = 100
     """
     check_key(key)
     check_count("num_steps", num_steps)
+    if jnp.ndim(getattr(solution, "status", 0)):
+        raise ValueError("certify takes one run, but this solution is a sweep: call it under jax.vmap.")
     problem, particles = prepare(problem, solution.particles, gibbs=True)
     dual = getattr(solution.state, "dual", None)
     if is_stream(problem) or dual is None:

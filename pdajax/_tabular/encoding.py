@@ -32,6 +32,18 @@ def _texts(column: pd.Series) -> np.ndarray:
     return column.astype(str).to_numpy(dtype=object)
 
 
+def refuse_doubtful_text(table: pd.DataFrame) -> None:
+    """A data frame's dates, and its numbers with a stray word, would otherwise be silently one-hot encoded."""
+    for name, column in table.items():
+        if column.dtype.kind in "mM":
+            raise ValueError(f"Column {name!r} holds dates or times: turn it into numbers, or drop it.")
+        if not pd.api.types.is_numeric_dtype(column) and column.dtype != "category":
+            words = np.isnan(pd.to_numeric(_texts(column), errors="coerce"))
+            if words.mean() <= 0.5:
+                advice = "Correct it, or if the column is text, make its dtype 'category'."
+                refuse_rows(column, words, "{value} is not a number, as the rest are. " + advice)
+
+
 def _spread(values: np.ndarray) -> float:
     """The standard deviation, and exactly 0 for a constant."""
     return float(values.std()) if np.ptp(values) > 0 else 0.0
