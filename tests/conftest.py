@@ -6,6 +6,7 @@ import jax
 import pytest
 
 os.environ["MPLBACKEND"] = "Agg"
+os.environ["SCIPY_ARRAY_API"] = "1"  # or scikit-learn skips one of its checks
 jax.config.update("jax_num_cpu_devices", 4)
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import time
 from pathlib import Path
 
 import chex
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -93,10 +95,11 @@ def test_a_sweep_in_chunks_picks_on_validation_rows():
 
 
 def test_a_killed_run_resumes_to_the_unbroken_result():
-    path = write(SMALL + "[data]\nname = 'circles'\n[solver]\nnum_steps = 4000")
+    path = write(SMALL + "[data]\nname = 'circles'\n[solver]\nnum_steps = 1500")
 
     def command(*arguments):
-        return subprocess.Popen([sys.executable, "-m", "pdajax", "run", *arguments])
+        devices = {"JAX_NUM_CPU_DEVICES": str(jax.device_count())}  # another number would round sums differently
+        return subprocess.Popen([sys.executable, "-m", "pdajax", "run", *arguments], env=os.environ | devices)
 
     def steps():
         return pdajax.load("cut/checkpoint.npz")["state"]["step"] if Path("cut/checkpoint.npz").exists() else 0
@@ -109,7 +112,7 @@ def test_a_killed_run_resumes_to_the_unbroken_result():
         while steps() == before and process.poll() is None:
             time.sleep(0.02)
         process.send_signal(stop)
-        assert process.wait() == code and before < steps() < 4000
+        assert process.wait() == code and before < steps() < 1500
     assert main(["run", "--resume", "cut"]) == main(["run", path, "--out", "whole"]) == 0
     chex.assert_trees_all_equal(pdajax.load("cut/checkpoint.npz"), pdajax.load("whole/checkpoint.npz"))
 
