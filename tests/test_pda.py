@@ -66,6 +66,7 @@ def test_ridge(lambda1, lambda2):
     problem, _ = task = ridge(lambda1, lambda2)
     solution, (x, y) = tasks.run(task, pdajax.PDA(), 4000, KEY), problem.data
     assert_gaussian(problem, solution, Ridge(2 * len(y) * lambda1, fit_intercept=False).fit(x, y).coef_)
+    assert solution.trace["risk"].max() < 0.5  # that of predicting 0: it never overshoots
     kappa = np.linalg.eigvalsh(x.T @ x / len(y))[-1] / (2 * lambda1)
     np.testing.assert_allclose(solution.state.offset, kappa, rtol=4 * (2 / 512) ** 0.5)  # a variance, from 512 draws
 
@@ -92,6 +93,15 @@ def test_frees_trapped_particles():
     solution = tasks.run(tasks.circles(), pdajax.PDA(), 1500, KEY)
     assert solution.status == pdajax.Status.OK
     assert tasks.energy(tasks.circles()[0], solution)[-1] < 1.02 * 0.2552
+
+
+def test_leading_the_dual_damps_the_noise():
+    """An explicit offset turns the lead off. Neighbouring steps are alike, so compare means of long stretches."""
+    led = tasks.run(tasks.friedman(), pdajax.PDA(), 1500, KEY, 128)
+    sampler = pdajax.KineticLangevin(num_steps=2, friction=10 * 20**0.5)  # the default's
+    plain = tasks.run(tasks.friedman(), pdajax.PDA(offset=led.state.offset, sampler=sampler), 1500, KEY, 128)
+    gains = (plain.trace["residual"] - led.trace["residual"])[500:].reshape(10, -1).mean(axis=1)
+    assert gains.mean() > 4 * gains.std(ddof=1) / 10**0.5
 
 
 def test_schedules_count_from_one_without_the_offset():

@@ -12,10 +12,12 @@ from pdajax._checks import as_scalar, check_optional_counts
 from pdajax._potentials import gibbs_target, subsampled_gibbs_target
 from pdajax._problem import Problem, has_gaussian_prior, is_stream, prior_scale
 from pdajax._random import Purpose, key_for, normal_beside
+from pdajax._risk import slopes
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.mala import MALA
 from pdajax._samplers.sampler import Moved, Sampler, checked_sampler
 from pdajax._samplers.target import Target, start_chain
+from pdajax._solvers.lead import lead, track
 from pdajax._solvers.offset import DAMPING, measure_offset
 from pdajax._solvers.solver import Solver, after_move, average_in, dual_weight, heat_budget
 from pdajax._solvers.state import State
@@ -43,7 +45,7 @@ class PDA(Solver):
     Attributes:
         sampler: The inner loop.
         offset: `t₀`, which damps the first steps. `None` measures it; and, unless an option below is set,
-            also frees particles that are trapped in high wells, one each step.
+            also aims the particles a few steps ahead of the dual, and frees those trapped in high wells.
         restart: Begin each inner loop from new draws of the prior. It needs the default regulariser, and
             an inner loop long enough to reach equilibrium.
         batch_size: Update the dual on this many examples a step.
@@ -72,15 +74,26 @@ class PDA(Solver):
         if is_stream(problem):
             rows = (t - 1) * len(slope) + jnp.arange(len(slope))
             x = jax.tree.map(lambda kept, new: kept.at[rows].set(new), state.memory["x"], batch.x)
-            state = replace(state, memory={"x": x})
-        state = replace(state, dual=average_in(state.dual, slope, rows, dual_weight(s)))
-        moved = self._sample(problem, state, self._target(problem, state, gibbs_factor(s)), t)
-        if self._rescues():
+            state = replace(state, memory=state.memory | {"x": x})
+        aim = state = replace(state, dual=average_in(state.dual, slope, rows, dual_weight(s)))
+        if self._assisted():
+            stiffness = state.chain.curvature / self._target(problem, state, gibbs_factor(s)).confinement
+            ahead = lead(state.memory["residuals"], stiffness, self.sampler.num_steps) * dual_weight(s)
+            aim = replace(state, dual=average_in(state.dual, slope, rows, jnp.minimum(ahead, 1)))
+        moved = self._sample(problem, state, self._target(problem, aim, gibbs_factor(s)), t)
+        if self._assisted():
             moved = rescue(problem, batch.x, slope, flatten(state.particles), moved, state.particles)
         return after_move(state, moved)
 
-    def _rescues(self) -> bool:
-        """It takes exact potentials and warm starts to tell that a particle is trapped."""
+    def _measure(self, problem: Problem, state: State) -> State:
+        new = super()._measure(problem, state)
+        if not (self._assisted() and state.memory):  # which is empty before the first step
+            return new
+        before, now = (slopes(problem, z, problem.data[1]) - state.dual for z in (state.outputs, new.outputs))
+        return replace(new, memory={"residuals": track(state.memory["residuals"], before, now)})
+
+    def _assisted(self) -> bool:
+        """Whether to lead and to rescue, which take exact potentials and warm starts."""
         options = self.offset, self.batch_size, self.inner_batch_size, self.repeats, self.history
         return not self.restart and all(option is None for option in options)
 
@@ -111,12 +124,13 @@ class PDA(Solver):
         if offset is None:
             size = None if first.rows is ... else len(jax.tree.leaves(first.x)[0])
             offset = measure_offset(problem, state.particles, size, key_for(state.seed, Purpose.OFFSET))
-        state = replace(state, chain=chain, offset=jnp.asarray(offset))
+        memory = {"residuals": jnp.zeros(2, state.offset.dtype)}
+        state = replace(state, chain=chain, offset=jnp.asarray(offset), memory=memory)
         if (history := self.history) is None:
             return state
         # Empty slots have no weight. They copy real inputs, on which the neuron is sure to be finite.
         x, dual = jax.tree.map(lambda a: jnp.repeat(a, history, axis=0), (first.x, state.outputs))
-        return replace(state, dual=jnp.zeros_like(dual), memory={"x": x})
+        return replace(state, dual=jnp.zeros_like(dual), memory=memory | {"x": x})
 
     def _batch_size(self) -> int | None:
         return self.batch_size
