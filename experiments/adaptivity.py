@@ -34,18 +34,15 @@ def experiment(settings: Any) -> dict[str, Any]:
             half = pdajax.init_particles(
                 problem, like=weight, num_particles=count // 2, key=for_start, scale=len(weight) ** -0.5
             )
-            solver, start = (
-                pdajax.GradientDescent(step_size=settings.ntk_learning_rate / count),
-                jnp.concatenate([half, -half]),
-            )
+            solver = pdajax.GradientDescent(step_size=settings.ntk_learning_rate / count)
+            start = jnp.concatenate([half, -half])
 
         def metrics(particles: jax.Array) -> dict[str, jax.Array]:
             return {"test_error": jnp.mean((pdajax.predict(problem, particles, x_test) - y_test) ** 2)}
 
         solution = pdajax.solve(problem, solver, start, num_steps=settings.num_steps, key=for_run, metrics=metrics)
-        return jnp.abs(jnp.linalg.svd(solution.particles, full_matrices=False)[2][:5] @ weight), solution.trace[
-            "test_error"
-        ]
+        directions = jnp.linalg.svd(solution.particles, full_matrices=False)[2][:5]
+        return jnp.abs(directions @ weight), solution.trace["test_error"]
 
     (left, right), numbers = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")[1], {}
     for name, ntk in ("PDA", False), ("NTK regime", True):

@@ -28,9 +28,8 @@ def planar(*, classify: bool = False, lambda1: float = 1e-2, lambda2: float = 1e
         loss, y = pdajax.losses.logistic, np.sign(x[:, 0] - 0.5 * x[:, 1] + 0.5 * np.sin(5 * i))
     else:
         loss, y = pdajax.losses.squared, 0.8 * np.tanh(1.5 * x[:, 0] - x[:, 1]) + 0.1 * np.sin(5 * i)
-    return pdajax.Problem(neuron=tanh_neuron, loss=loss, data=(x, y), lambda1=lambda1, lambda2=lambda2), np.zeros(
-        2, np.float32
-    )
+    problem = pdajax.Problem(neuron=tanh_neuron, loss=loss, data=(x, y), lambda1=lambda1, lambda2=lambda2)
+    return problem, np.zeros(2, np.float32)
 
 
 def _bounded(x: np.ndarray, y: np.ndarray, loss: Any) -> Task:

@@ -74,6 +74,14 @@ def test_certificate_covers_the_true_gap(classify, size, steps):
     assert_mean(gap - truth, 0)
 
 
+def test_chains_that_never_leave_their_wells_have_not_mixed():
+    """Two equal wells under a barrier of 160 temperatures, with three quarters of the particles in one."""
+    problem = dataclasses.replace(PROBLEM, regularizer=lambda t: 10 * (t[0] ** 2 - 4) ** 2 + t[1] ** 2)
+    particles = jnp.array([[2.0, 0.0]] * 96 + [[-2.0, 0.0]] * 32)[np.random.default_rng(0).permutation(128)]
+    solution = SimpleNamespace(particles=particles, state=SimpleNamespace(dual=jnp.zeros(32)))
+    assert not pdajax.certify(problem, solution, key=KEY).mixed
+
+
 def own_softmax(z, y):
     return jax.nn.logsumexp(z) - z[y]
 

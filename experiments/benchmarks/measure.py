@@ -23,12 +23,8 @@ def seconds(*calls: Callable[[], Any], rounds: int = 3) -> np.ndarray:
 
 
 def row(*cells: Any) -> None:
-    print(
-        "| "
-        + " | ".join(f"{cell:.3g}" if isinstance(cell, float | np.floating) else str(cell) for cell in cells)
-        + " |",
-        flush=True,
-    )
+    texts = (f"{cell:.3g}" if isinstance(cell, float | np.floating) else str(cell) for cell in cells)
+    print(f"| {' | '.join(texts)} |", flush=True)
 
 
 def header(*names: str) -> None:

@@ -12,13 +12,8 @@ from pdajax._files import atomic_write
 from pdajax._tabular.model import Model
 
 FORMAT = 1
-CONFIG, MODEL, CHECKPOINT, METRICS, CURVES = (
-    "config.toml",
-    "model.json",
-    "checkpoint.npz",
-    "metrics.json",
-    "curves.png",
-)
+CONFIG, MODEL, CHECKPOINT = "config.toml", "model.json", "checkpoint.npz"
+METRICS, CURVES = "metrics.json", "curves.png"
 SWEEP_SCORES, SWEEP_TABLE, SWEEP_MAP = "sweep.npz", "sweep.csv", "sweep.png"
 FILES = CONFIG, MODEL, CHECKPOINT, METRICS, CURVES, SWEEP_SCORES, SWEEP_TABLE, SWEEP_MAP
 

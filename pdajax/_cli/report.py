@@ -27,10 +27,7 @@ def _certificate(config: Config, problem: pdajax.Problem, solution: pdajax.Solut
         return None, f"none. {error}"
     figures = {"gap": files.finite(found.gap), "stderr": files.finite(found.stderr), "mixed": bool(found.mixed)}
     if not found.mixed:
-        return (
-            figures,
-            "none, as chains from the result and from the prior have not mixed. A larger lambda2 helps them.",
-        )
+        return figures, "none, as its chains have not mixed. A larger lambda2 helps them."
     return figures, f"duality gap {float(found.gap):.2g} ± {float(found.stderr):.1g}, and the chains mixed"
 
 

@@ -28,14 +28,10 @@ def members(config: Config) -> pd.DataFrame:
 
 def chunk_size(config: Config, dataset: Dataset, count: int) -> int:
     """Equal chunks that fit in `memory_mb`: a member holds some tiles, and some copies of its particles and dual."""
-    (rows, features), outputs, particles = (
-        dataset.train.x.shape,
-        dataset.targets.num_outputs or 1,
-        config.model.num_particles,
-    )
-    entries = (
-        8 * min(TILE_ENTRIES, rows * particles * outputs) + 32 * particles * (features + outputs) + 8 * rows * outputs
-    )
+    rows, features = dataset.train.x.shape
+    outputs, particles = dataset.targets.num_outputs or 1, config.model.num_particles
+    entries = 8 * min(TILE_ENTRIES, rows * particles * outputs)
+    entries += 32 * particles * (features + outputs) + 8 * rows * outputs
     entries += 2 * min(rows, 1000) * min(particles, 1000) * outputs  # to measure the offset
     chunks = -(-count // max(config.memory_mb * 2**20 // (4 * entries), 1))
     return -(-count // chunks)
@@ -59,9 +55,7 @@ def _scores(config: Config, dataset: Dataset, path: Path) -> np.ndarray:
     done = pdajax.load(path)["scores"] if path.exists() else np.zeros((0, 3))
     with tqdm(total=len(grid), initial=len(done), unit="member", desc="sweep") as bar:
         while len(done) < len(grid):
-            chunk = grid.iloc[
-                np.minimum(len(done) + np.arange(size), len(grid) - 1)
-            ]  # the last is padded, to compile once
+            chunk = grid.iloc[np.minimum(len(done) + np.arange(size), len(grid) - 1)]  # padded, to compile once
             scores = run_chunk({key: chunk[key].to_numpy() for key in chunk}, fit, held)
             done = np.concatenate([done, scores])[: len(grid)]
             pdajax.save(path, {"scores": done})

@@ -24,6 +24,7 @@ from pdajax._trees import PyTree, cast_like, flatten, length, row_sums, unflatte
 GROUPS = 32  # of independent chains, whose scatter gives the bias and the standard error
 ROUND = 25  # steps between looks at the chains
 DISAGREEMENT = 4.0  # standard errors
+MEMORY = 3.0  # standard errors of a correlation between that many groups
 
 
 @register_dataclass
@@ -65,8 +66,8 @@ def certify(problem: Problem, solution: Any, *, key: Array, num_steps: int = 100
 
     Returns:
         `.gap`, without the bias from sampling noise, so it may be a little below 0; its `.stderr`; `.mixed`,
-            whether chains from the solution's particles and from the prior agree; and `.particles`, the
-            last draws of the former.
+            whether chains from the solution's particles forgot their start, and agree with chains from the
+            prior; and `.particles`, the last draws of the former.
     """
     check_key(key)
     check_count("num_steps", num_steps)
@@ -134,6 +135,15 @@ def _agree(first: Array, second: Array) -> Array:
     return jnp.sum((first.mean(axis=0) - second.mean(axis=0)) ** 2) <= DISAGREEMENT**2 * variance
 
 
+def _forgot(start: Array, later: Array) -> Array:
+    """Whether the groups' predictions have lost their correlation with those that they started from.
+
+    Chains stuck in separate wells have not. Their scatter is then wide enough for almost any others to agree.
+    """
+    start, later = start - start.mean(axis=0)[None], later - later.mean(axis=0)[None]
+    return jnp.sum(start * later) <= MEMORY * jnp.sqrt(jnp.sum(start**2) * jnp.sum(later**2) / len(start))
+
+
 @compiled()
 def _certify(particles: PyTree, problem: Problem, dual: Array, key: Array, rounds: Array) -> Certificate:
     x, theta, seed = problem.data[0], flatten(particles), raw_seed(key)
@@ -150,6 +160,7 @@ def _certify(particles: PyTree, problem: Problem, dual: Array, key: Array, round
     )
     gap, stderr = debiased_gap(problem, dual, u, z[0])
     mixed = _agree(z[0], z[1]) & _agree(f[0], f[1])
+    mixed &= _forgot(_group_means(problem, target, theta, particles, key)[0], z[0])
     return Certificate(
         gap=gap, stderr=stderr, mixed=mixed, particles=cast_like(unflatten(ends[0], particles), particles)
     )

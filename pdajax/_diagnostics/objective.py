@@ -65,10 +65,8 @@ def entropy(theta: Array) -> Array:
 @compiled()
 def _estimate(particles: PyTree, problem: Problem) -> Objective:
     x, y = problem.data
-    mean_loss, penalty = (
-        risk(problem, outputs(problem.neuron, widened(particles), x), y),
-        mean_penalty(problem, particles),
-    )
+    mean_loss = risk(problem, outputs(problem.neuron, widened(particles), x), y)
+    penalty = mean_penalty(problem, particles)
     negative_entropy = -entropy(flatten(particles)).astype(penalty.dtype)
     heat = jnp.where(problem.lambda2 > 0, problem.lambda2 * negative_entropy, 0)
     value = mean_loss + problem.lambda1 * penalty + heat
