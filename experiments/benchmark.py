@@ -11,7 +11,8 @@ import jax
 
 import pdajax
 
-PARTS = "steps", "scaling", "sweep", "accuracy", "status", "certificate", "entropy", "estimators"
+# "scaling" runs first, as its child process inherits this one's peak memory.
+PARTS = "scaling", "steps", "sweep", "accuracy", "status", "certificate", "entropy", "estimators"
 
 
 def main() -> None:
@@ -26,7 +27,7 @@ def main() -> None:
         jax.config.update("jax_num_cpu_devices", options.cpu_devices)
     warnings.simplefilter("ignore", pdajax.ConvergenceWarning)
     print(f"JAX {jax.__version__} on {jax.device_count()} × {jax.devices()[0].device_kind}")
-    for part in options.parts or PARTS:
+    for part in sorted(options.parts or PARTS, key=PARTS.index):
         print(f"\n## {part}\n", flush=True)
         importlib.import_module(f"benchmarks.{part}").main(options.quick)
 

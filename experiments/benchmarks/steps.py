@@ -53,6 +53,6 @@ def compare(examples: int, count: int, size: int, outer: int) -> float:
 
 
 def main(quick: bool) -> None:
-    header("examples × particles × dimension", "pdajax, ms", "BlackJAX, ms", "speed-up", "bare products")
+    header("examples × particles × dimension", "pdajax, ms", "BlackJAX, ms", "speed-up", "bare products' speed-up")
     ratios = [compare(*shape) for shape in ([(16, 16, 2, 1)] if quick else SHAPES)]
     row("geometric mean", "", "", np.exp(np.mean(np.log(ratios))), "")
