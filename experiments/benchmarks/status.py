@@ -9,7 +9,7 @@ import pdajax
 import tasks
 from benchmarks.measure import header, row
 
-LOWEST = {"circles": 0.2552, "friedman": 0.0074}  # from the `accuracy` part
+LOWEST = {"circles": 0.2552, "friedman": 0.0074}  # the lowest known; the `accuracy` part comes within 0.4%
 TEN = pdajax.KineticLangevin(num_steps=10)
 RUNS = {
     "PDA, offset=0, 300 × 10": (pdajax.PDA(offset=0, sampler=TEN), 300),
