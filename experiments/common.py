@@ -58,6 +58,12 @@ def slope(x: Any, y: Any) -> float:
     return round(float(np.polyfit(np.log(x), np.log(y), 1)[0]), 2)
 
 
+def cost_to_reach(goal: float, cost: np.ndarray, gap: np.ndarray) -> float | None:
+    """The cost from which the gap stays within `goal`, or `None` if it doesn't end there."""
+    reached = cost[np.maximum.accumulate(gap[::-1])[::-1] <= goal]
+    return reached[0] if len(reached) else None
+
+
 def iterate_gaps(problem: pdajax.Problem, solver: Any, settings: Any, num_steps: int) -> tuple[np.ndarray, np.ndarray]:
     """For a planar tanh regression and `offset=0`: each seed's `L(q_t) − L*` at each step, and the gradients spent.
 

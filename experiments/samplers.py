@@ -8,7 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import pdajax
-from common import band, command, iterate_gaps, seeds
+from common import band, command, cost_to_reach, iterate_gaps, seeds
 from tasks import planar
 
 
@@ -35,10 +35,9 @@ def experiment(settings: Any) -> dict[str, Any]:
         solver = pdajax.PDA(offset=0, sampler=kind(num_steps=settings.inner_steps))
         gaps, cost = iterate_gaps(problem, solver, settings, settings.num_steps)
         gap = band(right, cost, gaps, kind.__name__)
-        reached = cost[np.maximum.accumulate(gap[::-1])[::-1] <= settings.goal]
         numbers[kind.__name__] = {
             "bias_per_cent": dict(zip(settings.step_sizes, per_cent.round(2), strict=True)),
-            "gradients_to_goal": reached[0] if len(reached) else None,
+            "gradients_to_goal": cost_to_reach(settings.goal, cost, gap),
         }
     left.axhline(0, color="grey", linewidth=0.8)
     left.set(xscale="log", xlabel="step η (kinetic step √(2η))", ylabel="bias of E‖θ‖², %")

@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import pdajax
-from common import band, command, iterate_gaps, slope
+from common import band, command, cost_to_reach, iterate_gaps, slope
 from tasks import planar
 
 
@@ -21,10 +21,9 @@ def experiment(settings: Any) -> dict[str, Any]:
     for name, (solver, steps) in runs.items():
         gaps, cost = iterate_gaps(planar()[0], solver, settings, steps)
         gap = band(ax, cost, gaps, name)
-        reached = cost[np.maximum.accumulate(gap[::-1])[::-1] <= settings.goal]
         numbers[name] = {
             "slope": slope(cost[steps // 4 :], gap[steps // 4 :]),
-            "gradients_to_goal": reached[0] if len(reached) else None,
+            "gradients_to_goal": cost_to_reach(settings.goal, cost, gap),
         }
     span = np.array(ax.get_xlim()).clip(5)
     ax.plot(span, span ** (-1 / 3), "--", color="grey", label="cost ∝ ε⁻³")

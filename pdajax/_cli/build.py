@@ -13,9 +13,7 @@ from pdajax._trees import PyTree, length
 
 
 def _options(section: str, keys: Any, kind: Any, name: str) -> dict[str, Any]:
-    options = {
-        key: value for key, value in given(keys).items() if key != "name" and (section, key) != ("solver", "num_steps")
-    }
+    options = {key: value for key, value in given(keys).items() if key != "name"}
     for key in options.keys() - {entry.name for entry in fields(kind)}:
         raise ValueError(f"{section}.{key} doesn't apply to the {section} {name!r}.")
     return options
@@ -23,12 +21,12 @@ def _options(section: str, keys: Any, kind: Any, name: str) -> dict[str, Any]:
 
 def make_solver(config: Config) -> Any:
     name, kind = config.solver.name, SOLVERS[config.solver.name]
-    options = _options("solver", config.solver, kind, name)
+    options = _options("solver", replace(config.solver, num_steps=None), kind, name)  # that one is for `solve`
     if name == "gradient_descent":
         if given(config.sampler) or "step_size" not in options:
             raise ValueError("The solver 'gradient_descent' needs solver.step_size, and takes no [sampler] keys.")
         return kind(**options)
-    sampler_name = config.sampler.name or "kinetic_langevin"
+    sampler_name = config.sampler_name
     sampler = SAMPLERS[sampler_name]
     settings = {"num_steps": kind().sampler.num_steps} if sampler_name == "kinetic_langevin" else {}
     return kind(sampler=sampler(**settings | _options("sampler", config.sampler, sampler, sampler_name)), **options)

@@ -1,21 +1,31 @@
 """The keys of a config file: their types, defaults and checks."""
 
+import argparse
 import difflib
 import json
 import math
 import tomllib
 import typing
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
+
+from sklearn import datasets
 
 import pdajax
 from pdajax._tabular.model import ACTIVATIONS, NEURONS, NUM_STEPS, Model
 
 SOLVERS = {"pda": pdajax.PDA, "mfld": pdajax.MFLD, "efp": pdajax.EFP, "gradient_descent": pdajax.GradientDescent}
 SAMPLERS = {"kinetic_langevin": pdajax.KineticLangevin, "langevin": pdajax.Langevin, "mala": pdajax.MALA}
+BUILT_IN = {
+    "breast_cancer": lambda: datasets.load_breast_cancer(return_X_y=True),
+    "digits": lambda: datasets.load_digits(return_X_y=True),
+    "diabetes": lambda: datasets.load_diabetes(return_X_y=True, scaled=False),
+    "circles": lambda: datasets.make_circles(400, noise=0.1, factor=0.5, random_state=0),
+    "friedman": lambda: datasets.make_friedman1(600, noise=0.5, random_state=0),
+}
 CHOICES: dict[str, Any] = {
-    "data.name": ("breast_cancer", "digits", "diabetes", "circles", "friedman"),
+    "data.name": BUILT_IN,
     "data.task": ("classification", "regression"),
     "data.decimal": (".", ","),
     "model.neuron": NEURONS,
@@ -89,6 +99,10 @@ class Config:
         """MFLD's outer step holds many updates; the others' hold one or two."""
         return self.solver.num_steps or (NUM_STEPS if self.solver.name == "mfld" else 10 * NUM_STEPS)
 
+    @property
+    def sampler_name(self) -> str:
+        return self.sampler.name or "kinetic_langevin"
+
 
 def given(section: Any) -> dict[str, Any]:
     return {name: value for name, value in asdict(section).items() if value is not None}
@@ -134,14 +148,22 @@ def parse(section: Any, table: Any, prefix: str = "") -> Any:
 def read(path: Path) -> Config:
     """A data file is found beside the config that names it."""
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        if (file := parse(Config, table).data.file) is not None:
-            table["data"]["file"] = str((path.parent / file).resolve())
-        return parse(Config, table)
+        config = parse(Config, tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        if config.data.file is None:
+            return config
+        return replace(config, data=replace(config.data, file=str((path.parent / config.data.file).resolve())))
     except UnicodeError:
         raise ValueError(f"{path} is not UTF-8 text: save it in that encoding.") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def with_options(data: Data, options: argparse.Namespace) -> Data:
+    """The command line's data options, over the config's."""
+    named = {entry.name: value for entry in fields(Data) if (value := getattr(options, entry.name, None)) is not None}
+    if "file" in named:
+        data, named["file"] = replace(data, name=None), str(named["file"].resolve())
+    return parse(Data, given(data) | named, "data.")
 
 
 def to_toml(config: Config) -> str:

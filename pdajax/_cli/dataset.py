@@ -7,22 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn import datasets
 from sklearn.model_selection import train_test_split
 
-from pdajax._cli.config import Config, Data
+from pdajax._cli.config import BUILT_IN, Config, Data
 from pdajax._cli.table import as_numbers, as_text, holds_numbers, read_table, require_columns
 from pdajax._tabular.encoding import MOST_LEVELS, Targets, encode, fit_columns
 
 LEAST_ROWS = 8
 FEW_VALUES = 15  # whole numbers with at most this many values, each seen five times on average, are classes
-BUILT_IN = {
-    "breast_cancer": lambda: datasets.load_breast_cancer(return_X_y=True),
-    "digits": lambda: datasets.load_digits(return_X_y=True),
-    "diabetes": lambda: datasets.load_diabetes(return_X_y=True, scaled=False),
-    "circles": lambda: datasets.make_circles(400, noise=0.1, factor=0.5, random_state=0),
-    "friedman": lambda: datasets.make_friedman1(600, noise=0.5, random_state=0),
-}
 
 
 class Rows(NamedTuple):

@@ -9,8 +9,7 @@ import pandas as pd
 
 import pdajax
 from pdajax._cli import folder as files
-from pdajax._cli.config import read
-from pdajax._cli.run import with_options
+from pdajax._cli.config import read, with_options
 from pdajax._cli.table import as_numbers, as_text, read_table, require_columns, to_csv
 from pdajax._particles import predict_with
 from pdajax._tabular.encoding import Targets, encode

@@ -2,14 +2,14 @@
 
 import argparse
 import sys
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pdajax
 from pdajax._cli import folder as files
 from pdajax._cli import sweep
 from pdajax._cli.build import keys_of, make_problem, make_solver, with_values
-from pdajax._cli.config import Config, Data, Sweep, given, parse, read, to_toml
+from pdajax._cli.config import Config, Sweep, given, read, to_toml, with_options
 from pdajax._cli.dataset import Dataset, load_dataset
 from pdajax._cli.report import report
 from pdajax._cli.train import train
@@ -17,14 +17,6 @@ from pdajax._tabular.model import NUM_STEPS
 from pdajax._tabular.search import with_lambdas
 
 DEFAULT = Path(__file__).with_name("breast_cancer.toml")
-
-
-def with_options(data: Data, options: argparse.Namespace) -> Data:
-    """The command line's data options, over the config's."""
-    named = {entry.name: value for entry in fields(Data) if (value := getattr(options, entry.name, None)) is not None}
-    if "file" in named:
-        data, named["file"] = replace(data, name=None), str(named["file"].resolve())
-    return parse(Data, given(data) | named, "data.")
 
 
 def _check(config: Config, dataset: Dataset) -> None:
@@ -49,9 +41,7 @@ def _resolved(config: Config, dataset: Dataset) -> Config:
     )
     if config.solver.name == "gradient_descent":
         return config
-    sampler = replace(
-        config.sampler, name=config.sampler.name or "kinetic_langevin", num_steps=make_solver(config).sampler.num_steps
-    )
+    sampler = replace(config.sampler, name=config.sampler_name, num_steps=make_solver(config).sampler.num_steps)
     return replace(config, sampler=sampler)
 
 

@@ -119,18 +119,19 @@ def holds_numbers(column: pd.Series, decimal: str) -> bool:
     return bool(looks > 0 and 2 * looks >= plain.sum() + len(others))
 
 
+def _refuse_missing(column: pd.Series) -> None:
+    advice = "Fill it in, or remove the row or the column (--drop)."
+    refuse_rows(column, column.isna() | (column == ""), f"the value is missing. {advice}")
+
+
 def as_text(column: pd.Series) -> pd.Series:
-    refuse_rows(
-        column,
-        column.isna() | (column == ""),
-        "the value is missing. Fill it in, or remove the row or the column (--drop).",
-    )
+    _refuse_missing(column)
     return column.astype(str).str.normalize("NFC")  # an accent can be saved in two ways
 
 
 def as_numbers(column: pd.Series, decimal: str, otherwise: str = "") -> pd.Series:
     if not pd.api.types.is_numeric_dtype(column):
-        as_text(column)
+        _refuse_missing(column)
     values = parse_numbers(column, decimal)
     advice = (
         "Fill in a missing value, remove units and thousands separators, or pass --decimal for another decimal mark."
