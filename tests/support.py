@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import pdajax
@@ -66,6 +67,16 @@ def assert_optimal(particles, row=ROWS[0], inflation=0.0):
     theta = np.asarray(particles, float)
     assert_mean(np.tanh(theta @ PROBLEM.data[0][:2].T), row.predictions)
     assert_mean((theta**2).sum(axis=1), row.regularizer, inflation * theta.var(axis=0).sum())
+
+
+def assert_stationary(particles):
+    def energy(theta):
+        z = jnp.tanh(theta @ PROBLEM.data[0].T).mean(axis=0)
+        return jnp.mean((z - PROBLEM.data[1]) ** 2) / 2 + PROBLEM.lambda1 * jnp.sum(theta**2) / len(theta)
+
+    assert jnp.linalg.norm(jax.grad(energy)(particles)) < 1e-2 * jnp.linalg.norm(
+        jax.grad(energy)(start(count=len(particles)))
+    )
 
 
 def published_pda(problem, theta, step, inner, outer, key):

@@ -11,18 +11,12 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 import pdajax
 from pdajax import EFP, MFLD, PDA, GradientDescent, KineticLangevin, Langevin, Status
-from support import KEY, PROBLEM, ROWS, assert_mean, assert_optimal, short_run, start
+from released import STREAM
+from support import KEY, PROBLEM, ROWS, assert_mean, assert_optimal, assert_stationary, short_run, start
 
 pytestmark = pytest.mark.usefixtures("strict")
 
 
-def draw(key, size):
-    """The planar examples, drawn with replacement: the expected risk is their mean."""
-    rows = jax.random.randint(key, (size,), 0, 32)
-    return tuple(jnp.asarray(array)[rows] for array in PROBLEM.data)
-
-
-STREAM = dataclasses.replace(PROBLEM, data=pdajax.Stream(sample=draw, batch_size=16))
 STEPS, COUNT = 100, 256
 CASES = {
     "PDA": (PROBLEM, PDA()),
@@ -35,14 +29,6 @@ CASES = {
     "MFLD stream": (STREAM, MFLD()),
     "gradient descent": (PROBLEM, GradientDescent(step_size=2.0)),
 }
-
-
-def assert_stationary(particles):
-    def energy(theta):
-        z = jnp.tanh(theta @ PROBLEM.data[0].T).mean(axis=0)
-        return jnp.mean((z - PROBLEM.data[1]) ** 2) / 2 + PROBLEM.lambda1 * jnp.sum(theta**2) / len(theta)
-
-    assert jnp.linalg.norm(jax.grad(energy)(particles)) < 1e-2 * jnp.linalg.norm(jax.grad(energy)(start(count=COUNT)))
 
 
 @pytest.mark.parametrize("name", CASES)
