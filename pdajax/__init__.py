@@ -4,10 +4,10 @@ import importlib
 from types import ModuleType
 
 from pdajax import datasets, losses, neurons, optax, quadrature
-from pdajax._checkpoint import load, save
 from pdajax._diagnostics.certificate import certify
 from pdajax._diagnostics.objective import estimate_objective
 from pdajax._gibbs import sample_gibbs
+from pdajax._io.checkpoint import load, save
 from pdajax._particles import init_particles, predict
 from pdajax._problem import Problem, Stream
 from pdajax._samplers.kinetic import KineticLangevin

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pdajax._cli.dataset import Dataset
-from pdajax._files import atomic_write
+from pdajax._io.atomic import atomic_write
 from pdajax._tabular.model import Model
 
 FORMAT = 1

@@ -17,7 +17,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding
 
-from pdajax._files import atomic_write
+from pdajax._io.atomic import atomic_write
 from pdajax._solution import Solution
 from pdajax._trees import PyTree
 
