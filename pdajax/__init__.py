@@ -3,13 +3,13 @@
 import importlib
 from types import ModuleType
 
-from pdajax import datasets, losses, neurons, optax, quadrature
+from pdajax import datasets, domains, losses, neurons, optax, quadrature
 from pdajax._diagnostics.certificate import certify
 from pdajax._diagnostics.objective import estimate_objective
 from pdajax._gibbs import sample_gibbs
 from pdajax._io.checkpoint import load, save
 from pdajax._particles import init_particles, predict
-from pdajax._problem import Problem, Stream
+from pdajax._problem import Functional, Interaction, Mixture, Problem, Stream
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.langevin import Langevin
 from pdajax._samplers.mala import MALA
@@ -27,15 +27,19 @@ __all__ = [
     "MFLD",
     "PDA",
     "ConvergenceWarning",
+    "Functional",
     "GradientDescent",
+    "Interaction",
     "KineticLangevin",
     "Langevin",
+    "Mixture",
     "Problem",
     "Solution",
     "Status",
     "Stream",
     "certify",
     "datasets",
+    "domains",
     "estimate_objective",
     "init_particles",
     "load",

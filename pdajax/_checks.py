@@ -137,3 +137,30 @@ def check_same_form(found: PyTree, expected: PyTree, problem: str) -> None:
             raise ValueError(
                 f"{problem}: {name} is {have.get(name, 'missing')}, but should be {want.get(name, 'absent')}."
             )
+
+
+def float_dtype(array: Any) -> Any:
+    return jax.dtypes.canonicalize_dtype(array.dtype if is_float(array) else float)
+
+
+def prepare_particles(particles: PyTree) -> PyTree:
+    particles = as_arrays("particles", particles)
+    check_rows(particles=particles)
+    particles = jax.tree.map(lambda leaf: cast(leaf, float_dtype(leaf)), particles)
+    check_finite(particles=particles)
+    return particles
+
+
+def prepare_weights(name: str, weights: Any, count: int, each: str, *, may_vanish: bool = False) -> Any:
+    """A vector of finite numbers, none of them negative."""
+    weights = as_arrays(name, list(weights) if isinstance(weights, tuple) else weights)
+    if getattr(weights, "shape", None) != (count,):
+        raise ValueError(f"{name} must have one number for each {each}, shape ({count},); got {np.shape(weights)}.")
+    check_finite(**{name: weights})
+    if (known := concrete(weights)) is None:
+        return weights
+    if (row := first_bad_row(known < 0)) is not None:
+        raise ValueError(f"{name} must be zero or more, but is {known[row]} in row {row}.")
+    if not (may_vanish or known.any()):
+        raise ValueError(f"{name} is zero for every {each}.")
+    return known.astype(float)

@@ -4,7 +4,6 @@ A tile is every particle against a run of examples. Particles are never split, s
 runs sharded, and only the sums over particles communicate.
 """
 
-import abc
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,25 +12,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from pdajax._objectives.network import Factored
 from pdajax._trees import PyTree, length, per_row, row_sums, working_dtype
 
 Neuron = Callable[[PyTree, PyTree], Array]
 
 TILE_ENTRIES = 2**20
 MIN_TILE_ROWS = 16
-
-
-class Factored(abc.ABC):
-    """A neuron `readout(θ)·feature(θ, x)` with a scalar feature. Its sum over particles is a matrix product."""
-
-    @abc.abstractmethod
-    def _readout(self, theta: PyTree) -> Array: ...
-
-    @abc.abstractmethod
-    def _feature(self, theta: PyTree, x: PyTree) -> Array: ...
-
-    def __call__(self, theta: PyTree, x: PyTree) -> Array:
-        return self._readout(theta) * self._feature(theta, x)
 
 
 def full_precision() -> Any:

@@ -5,40 +5,60 @@ from typing import Any
 import jax
 from jax import Array
 
-from pdajax._checks import as_arrays, as_scalar, check_count, check_key, concrete
-from pdajax._network import outputs
-from pdajax._prepare import float_dtype, prepare_inputs, prepare_particles
-from pdajax._problem import Problem, has_gaussian_prior
-from pdajax._sharding import compiled
-from pdajax._trees import PyTree, Scalar, cast_like, unflatten, widened, working_dtype
+from pdajax._checks import (
+    as_arrays,
+    as_scalar,
+    cast,
+    check_count,
+    check_key,
+    concrete,
+    float_dtype,
+    prepare_particles,
+    prepare_weights,
+)
+from pdajax._compile import compiled
+from pdajax._objectives.mixture import LogDensity
+from pdajax._objectives.network import network_outputs
+from pdajax._objectives.prepare import objective_class, predictor_of, prepare_domain
+from pdajax._objectives.prepare_examples import prepare_inputs
+from pdajax._problem import AnyProblem, squared_norm
+from pdajax._space import Space
+from pdajax._trees import PyTree, Scalar, cast_like, length, unflatten, unwrap, widened, working_dtype
 
 
 def init_particles(
-    problem: Problem, *, like: PyTree, num_particles: int, key: Array, scale: Scalar | None = None
+    problem: AnyProblem, *, like: PyTree, num_particles: int, key: Array, scale: Scalar | None = None
 ) -> PyTree:
-    """Draw Gaussian particles, stacked on axis 0.
+    """Draw particles, stacked on axis 0: Gaussian on free leaves, and uniform on those in a domain.
 
     Args:
         problem: Its two λ give the default scale.
         like: One particle. Only its structure, shapes and dtypes are used.
         num_particles: How many to draw.
         key: A JAX random key.
-        scale: The standard deviation. The default is the prior's, `√(λ₂/2λ₁)`. It must be given when
-            a λ is 0 or the regulariser is your own.
+        scale: The standard deviation of the free leaves. The default is the prior's, `√(λ₂/2λ₁)`. It must be
+            given when a λ is 0 or the regulariser is your own.
+
+    Example:
+        ```python
+        particles = pdajax.init_particles(problem, like=jnp.zeros(2), num_particles=64, key=jax.random.key(1))
+        assert particles.shape == (64, 2)
+        ```
     """
+    objective_class(problem)
     check_count("num_particles", num_particles)
     check_key(key)
-    like = jax.tree.map(lambda a: jax.ShapeDtypeStruct((1, *a.shape), float_dtype(a)), as_arrays("like", like))
-    size = sum(leaf.size for leaf in jax.tree.leaves(like))
-    if size == 0:
+    like = jax.tree.map(lambda a: cast(a[None], float_dtype(a)), as_arrays("like", like))
+    if sum(leaf.size for leaf in jax.tree.leaves(like)) == 0:
         raise ValueError("like must be one particle, but holds no numbers.")
-    dtype = working_dtype(like)
-    scale = _prior_scale(problem, dtype) if scale is None else as_scalar("scale", scale, dtype, allow_zero=True)
-    return cast_like(unflatten(scale * jax.random.normal(key, (num_particles, size), dtype), like), like)
+    dtype, (domain, any_free) = working_dtype(like), prepare_domain(problem.domain, like)
+    if scale is None:
+        scale = _prior_scale(problem, dtype) if any_free else 1.0
+    return _draw(like, domain, as_scalar("scale", scale, dtype, allow_zero=True), key, count=int(num_particles))
 
 
-def _prior_scale(problem: Problem, dtype: Any) -> Array:
-    if not has_gaussian_prior(problem):
+def _prior_scale(problem: AnyProblem, dtype: Any) -> Array:
+    if unwrap(problem.regularizer) is not squared_norm:
         raise ValueError("With your own regularizer there is no Gaussian prior to draw from: pass scale.")
     lambdas = {n: as_scalar(n, getattr(problem, n), dtype, allow_zero=True) for n in ("lambda1", "lambda2")}
     for name, value in lambdas.items():
@@ -47,16 +67,44 @@ def _prior_scale(problem: Problem, dtype: Any) -> Array:
     return (lambdas["lambda2"] / (2 * lambdas["lambda1"])) ** 0.5
 
 
-def predict(problem: Problem, particles: PyTree, x: PyTree) -> Array:
-    """The network's outputs `(1/M) Σᵣ h(θᵣ, x)` for each row of `x`, in bounded memory."""
-    return predict_with(problem.neuron, particles, x)
+@compiled
+def _draw(like: PyTree, domain: PyTree, scale: Array, key: Array, *, count: int) -> PyTree:
+    space = Space(domain, like)
+    normal = jax.random.normal(key, (count, sum(space.sizes)), working_dtype(like))
+    return cast_like(unflatten(space.scatter(normal, scale), like), like)
 
 
-def predict_with(neuron: Any, particles: PyTree, x: PyTree) -> Array:
+def predict(problem: AnyProblem, particles: PyTree, x: PyTree, weights: Any = None) -> Array:
+    """The network's outputs `Σᵣ wᵣ·h(θᵣ, x)` for each row of `x`, in bounded memory; or a mixture's log density.
+
+    The particles' masses `weights` are `1/M` each by default.
+
+    Example:
+        ```python
+        assert pdajax.predict(problem, particles, x).shape == (32,)
+        ```
+    """
+    return predict_with(predictor_of(problem), particles, x, weights)
+
+
+def predict_with(predictor: Any, particles: PyTree, x: PyTree, weights: Any = None) -> Array:
+    if predictor is None:
+        raise TypeError("Only a Problem or a Mixture makes predictions. Here the particles themselves are the result.")
     particles = prepare_particles(particles)
-    return _predict(neuron, particles, prepare_inputs(neuron, particles, x)[0])
+    return _predict(particles, predictor, prepare_inputs(predictor, particles, x)[0], masses(weights, particles))
 
 
-@compiled()
-def _predict(neuron: Any, particles: PyTree, x: PyTree) -> Array:
-    return outputs(neuron, widened(particles), x)
+def masses(weights: Any, particles: PyTree) -> Any:
+    """A user's weights for these particles, checked."""
+    if weights is None:
+        return None
+    return cast(
+        prepare_weights("weights", weights, length(particles), "particle", may_vanish=True), working_dtype(particles)
+    )
+
+
+@compiled
+def _predict(particles: PyTree, predictor: Any, x: PyTree, weights: Array | None) -> Array:
+    if isinstance(predictor, LogDensity):
+        return predictor.outputs(widened(particles), x, weights)
+    return network_outputs(predictor, widened(particles), x, weights)

@@ -12,7 +12,7 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from pdajax._activations import relu, tanh
-from pdajax._network import Factored
+from pdajax._objectives.network import Factored
 from pdajax._trees import Scalar, wrap_callables
 
 __all__ = ["Bounded", "Paired", "Simple"]

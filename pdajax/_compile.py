@@ -1,0 +1,89 @@
+"""How the library's functions are compiled: at full precision, on any mesh, and into a cache of bounded size."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import jax
+from jax.sharding import PartitionSpec, auto_axes, use_abstract_mesh
+
+from pdajax._trees import PyTree
+
+PER_PARTICLE = {"per_particle": True}  # as a dataclass field's metadata: its arrays have one row for each particle
+KEPT_PROGRAMS = 16  # of each function. One holds some hundred memory maps, and a process may have only 65,530.
+
+
+@contextlib.contextmanager
+def _arithmetic() -> Iterator[None]:
+    """Accelerators round float32 products by default, and 1/λ₂ magnifies that. A user's own precision wins."""
+    precision = jax.config.values["jax_default_matmul_precision"] or "highest"
+    with jax.default_matmul_precision(precision), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+def _declared(node: Any) -> list[str]:
+    """The fields of a dataclass that are marked `PER_PARTICLE`, or those that a named tuple lists."""
+    if is_dataclass(node):
+        return [entry.name for entry in fields(node) if entry.metadata.get("per_particle")]
+    return list(getattr(node, "per_particle", ()))
+
+
+def _is_per_particle(tree: PyTree, path: Any) -> bool:
+    for key in path:
+        if isinstance(key, jax.tree_util.GetAttrKey):
+            if key.name in _declared(tree):
+                return True
+            tree = getattr(tree, key.name)
+        elif isinstance(key, jax.tree_util.DictKey | jax.tree_util.SequenceKey):
+            tree = tree[key.key if isinstance(key, jax.tree_util.DictKey) else key.idx]
+        else:
+            break
+    return False
+
+
+def _on_any_mesh(body: Callable[..., Any], arguments: PyTree) -> PyTree:
+    """Explicit axes refuse a sum over the sharded axis, so on such a mesh the compiler is left to shard the body.
+
+    Results that are declared per particle come back sharded like the first sharded argument, and the rest replicated.
+    """
+    types = [jax.typeof(leaf) for leaf in jax.tree.leaves(arguments)]
+    explicit = [t for t in types if t.sharding.mesh.explicit_axes]
+    if not explicit:
+        return body(*arguments)
+    split = next((t for t in explicit if t.ndim and t.sharding.spec[0]), explicit[0])
+    with use_abstract_mesh(split.sharding.mesh):
+        automatic = auto_axes(jax.jit(body))
+        results = jax.eval_shape(functools.partial(automatic, out_sharding=PartitionSpec()), *arguments)
+
+        def spec(path: Any, result: Any) -> PartitionSpec:
+            follows = _is_per_particle(results, path) and result.shape[:1] == split.shape[:1]
+            return PartitionSpec(*split.sharding.spec[:1]) if follows else PartitionSpec()
+
+        return automatic(*arguments, out_sharding=jax.tree.map_with_path(spec, results))
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit` for a function of positional pytrees and keyword-only static settings.
+
+    JAX keeps a program for as long as its function lives. So each set of shapes gets a function of its own, and
+    only the latest few are kept.
+    """
+
+    @functools.lru_cache(KEPT_PROGRAMS)
+    def program(structure: Any, shapes: Any, settings: Any) -> Callable[..., Any]:
+        def run(*arguments: PyTree) -> PyTree:
+            with _arithmetic():
+                return _on_any_mesh(functools.partial(function, **dict(settings)), arguments)
+
+        run.__name__ = function.__name__
+        return jax.jit(run)
+
+    @functools.wraps(function)
+    def call(*arguments: PyTree, **settings: Any) -> PyTree:
+        leaves, structure = jax.tree.flatten(arguments)
+        shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
+        return program(structure, shapes, tuple(settings.items()))(*arguments)
+
+    return call

@@ -1,0 +1,17 @@
+"""Choosing the rows of a batch."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+def random_rows(key: Array, n: int, size: int) -> Array:
+    """`size` distinct rows of `n`, each equally likely: one from each of `size` strata, turned at random.
+
+    The strata span all the rows, so sorted data give a fair batch. A permutation would cost O(n) a step.
+    """
+    edges = (np.arange(size + 1, dtype=np.int64) * n // size).astype(np.int32)
+    draws = jax.random.randint(key, (size + 1,), 0, np.append(np.diff(edges), np.int32(n)), jnp.int32)
+    within, turn = draws[:-1], draws[-1]
+    return (edges[:-1] + within + turn) % n

@@ -1,0 +1,74 @@
+"""An `Interaction`, whose first variation is `V(θ) = E k(θ, θ′) + U(θ) + λ₁·r(θ)`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pdajax._objectives.objective import Field, Objective, Potential, mean_over
+from pdajax._objectives.tiles import map_points, on_pairs, sum_tiles, tile_rows
+from pdajax._problem import Interaction
+from pdajax._trees import PyTree, flatten, unflatten
+
+
+class Pairs(Objective):
+    def __init__(self, problem: Interaction, like: PyTree) -> None:
+        super().__init__(problem, like)
+        self.convex = problem.convex
+
+    def _kernel(self, a: Array, b: Array) -> Array:
+        def one(row: Array) -> PyTree:
+            return jax.tree.map(lambda leaf: leaf[0], unflatten(row[None], self.like))
+
+        return jnp.asarray(self.problem.kernel(one(a), one(b)), a.dtype)
+
+    def _pair(self, a: Array, b: Array) -> tuple[Array, Array]:
+        """`k` and its gradient in `a`. Where the two coincide, whichever of them is not finite counts as 0."""
+        apart = jnp.any(a != b)
+        return jax.tree.map(lambda v: jnp.where(apart | jnp.isfinite(v), v, 0), jax.value_and_grad(self._kernel)(a, b))
+
+    def is_singular(self, theta: Array) -> Array:
+        """Whether the kernel is infinite where two particles meet. Weights and bounds then mean nothing."""
+        return ~jnp.isfinite(jax.vmap(self._kernel)(theta, theta)).all()
+
+    def _pull(self, points: Array, theta: Array, weights: Array | None) -> tuple[Array, Array]:
+        """`E k(point, θ′)` and its gradient, for each point."""
+        masses = jnp.full_like(theta[:, 0], 1 / len(theta)) if weights is None else weights
+
+        def term(tile: tuple[Array, Array], fresh: Array) -> tuple[Array, Array]:
+            values, gradients = on_pairs(self._pair, points, tile[0])
+            mass = jnp.where(fresh, tile[1], 0)
+            return values @ mass, jnp.sum(gradients * mass[None, :, None], axis=1)
+
+        zero = jnp.zeros_like(points[:, 0]), jnp.zeros_like(points)
+        return sum_tiles(term, (theta, masses), tile_rows(self._pair, points, theta), zero)
+
+    def _external(self, points: Array) -> tuple[Array, Array]:
+        """`U` and its gradient. A potential often sums over a sample, so it too goes a tile at a time."""
+        if self.problem.potential is None:
+            return jnp.zeros_like(points[:, 0]), jnp.zeros_like(points)
+
+        def at(particle: PyTree) -> Array:
+            return jnp.asarray(self.problem.potential(particle), points.dtype)
+
+        value, gradient = map_points(jax.value_and_grad(at), self.shaped(points))
+        return value, flatten(gradient)
+
+    def field(self, theta: Array, weights: Array | None = None) -> Field:
+        (pull, by_pull), (external, by_external) = self._pull(theta, theta, weights), self._external(theta)
+        value, gradient = self.regularized(theta, pull + external, by_pull + by_external)
+        return Field(value, gradient, mean_over(pull / 2 + external, weights), None)
+
+    def measure(self, theta: Array, weights: Array | None = None) -> tuple[Array, None]:
+        return self.field(theta, weights).risk, None
+
+    def first_variation(self, theta: Array, weights: Array | None = None) -> Potential:
+        def potential(points: Array) -> tuple[Array, Array]:
+            (pull, by_pull), (external, by_external) = self._pull(points, theta, weights), self._external(points)
+            return self.regularized(points, pull + external, by_pull + by_external)
+
+        return potential
+
+    def second_variation(self, points: Array, outputs: Any) -> Array:
+        return on_pairs(self._pair, points, points)[0]

@@ -1,0 +1,96 @@
+"""Sums over pairs, a tile at a time, so that no matrix of all the pairs is ever held.
+
+A tile is every particle against a run of rows. Particles are never split, so the same code runs sharded, and
+only the sums over particles communicate.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from pdajax._trees import PyTree, length, working_dtype
+
+Pairwise = Callable[[PyTree, PyTree], Any]
+
+TILE_ENTRIES = 2**20  # 4 MB of float32: large enough for matrix products, and near the size of a cache
+MIN_TILE_ROWS = 16
+
+
+def on_pairs(function: Pairwise, particles: PyTree, rows: PyTree) -> Any:
+    """`function(θᵣ, rowᵢ)`, with particles on axis 0 and rows on axis 1. For one tile only."""
+    values = jax.vmap(jax.vmap(function, (None, 0)), (0, None))(particles, rows)
+    return jax.tree.map(lambda value: jnp.asarray(value, working_dtype(particles)), values)
+
+
+def _shapes_made(program: Any) -> Iterator[tuple[int, ...]]:
+    """The shape of every value in a jaxpr, and in those that it calls, such as a `jit` or a `checkpoint`."""
+    for equation in program.eqns:
+        yield from (getattr(value.aval, "shape", ()) for value in equation.outvars)
+        for parameter in jax.tree.leaves(equation.params):
+            if hasattr(parameter, "eqns"):
+                yield from _shapes_made(parameter)
+
+
+def tile_rows(function: Pairwise, particles: PyTree, rows: PyTree) -> int:
+    """How many rows fit in a tile, allowing for the widest value that the function makes of each pair."""
+    m, n = 101, 103  # sizes by which to recognise the two axes
+
+    def resized(tree: PyTree, count: int) -> PyTree:
+        return jax.tree.map(lambda a: jax.ShapeDtypeStruct((count, *a.shape[1:]), a.dtype), tree)
+
+    program = jax.make_jaxpr(lambda *pair: on_pairs(function, *pair))(resized(particles, m), resized(rows, n))
+    width = max(
+        (math.prod(shape) // (m * n) for shape in _shapes_made(program) if m in shape and n in shape), default=1
+    )
+    devices = max(jax.typeof(jax.tree.leaves(particles)[0]).sharding.mesh.size, 1)
+    return max(TILE_ENTRIES * devices // (length(particles) * max(width, 1)), MIN_TILE_ROWS)
+
+
+def scan_tiles(
+    function: Callable[[PyTree, Array], tuple[PyTree, PyTree]], rows: PyTree, most: int, zero: PyTree
+) -> tuple[PyTree, PyTree]:
+    """Add up the first results of `function(tile, fresh)`, and join the second, over runs of at most `most` rows.
+
+    The last tile overlaps the one before, rather than be padded. `fresh` is false for the rows counted already.
+    """
+    n = length(rows)
+    count = -(-n // most)
+    size = -(-n // count)
+    if count == 1:
+        return function(rows, jnp.ones(n, bool))
+
+    @jax.checkpoint  # or a gradient through this would keep every tile
+    def add(total: PyTree, first: Array) -> tuple[PyTree, PyTree]:
+        start = jnp.minimum(first, n - size)
+        tile = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size), rows)
+        term, mapped = function(tile, start + jnp.arange(size) >= first)
+        return jax.tree.map(jnp.add, total, term), mapped
+
+    def join(tiles: Array) -> Array:
+        return jnp.concatenate([tiles[:-1].reshape(-1, *tiles.shape[2:]), tiles[-1, count * size - n :]])
+
+    total, tiles = lax.scan(add, zero, jnp.arange(count) * size)
+    return total, jax.tree.map(join, tiles)
+
+
+def map_tiles(function: Callable[[PyTree], PyTree], rows: PyTree, most: int) -> PyTree:
+    """Apply `function` to runs of at most `most` rows, and join the results."""
+    return scan_tiles(lambda tile, _: (None, function(tile)), rows, most, None)[1]
+
+
+def sum_tiles(function: Callable[[PyTree, Array], PyTree], rows: PyTree, most: int, zero: PyTree) -> PyTree:
+    """Add up `function(tile, fresh)` over runs of at most `most` rows."""
+    return scan_tiles(lambda tile, fresh: (function(tile, fresh), None), rows, most, zero)[0]
+
+
+def map_points(function: Callable[[PyTree], PyTree], points: PyTree) -> PyTree:
+    """`vmap` of a function of one particle, in runs short enough for the widest value that it makes."""
+    m = 101  # a size by which to recognise the axis
+    resized = jax.tree.map(lambda a: jax.ShapeDtypeStruct((m, *a.shape[1:]), a.dtype), points)
+    shapes = _shapes_made(jax.make_jaxpr(jax.vmap(function))(resized))
+    width = max((math.prod(shape) // m for shape in shapes if m in shape), default=1)
+    return map_tiles(jax.vmap(function), points, max(TILE_ENTRIES // max(width, 1), MIN_TILE_ROWS))
