@@ -1,6 +1,7 @@
 """Saving and loading."""
 
 import dataclasses
+import itertools
 import os
 import subprocess
 import sys
@@ -76,6 +77,28 @@ def test_a_truncated_file(path, share):
     path.write_bytes(FORMAT_1.read_bytes()[: int(share * FORMAT_1.stat().st_size)])
     with pytest.raises(ValueError, match="truncated"):
         pdajax.load(path)
+
+
+def test_no_flipped_bit_loads_wrong_numbers(path):
+    """The array is longer than the zip reader's buffer, so reading its header doesn't reach its checksum."""
+    array = np.arange(2000.0)
+    pdajax.save(path, {"a": array})
+    whole, refused = path.read_bytes(), 0
+    first = whole.index(array.tobytes())
+    places = [*range(first + 8), *range(first + array.nbytes, len(whole))]
+    for place, bit in itertools.product(places, range(8)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << bit]) + whole[place + 1 :])
+        try:
+            chex.assert_trees_all_equal(pdajax.load(path), {"a": array})  # a timestamp, say, doesn't matter
+        except ValueError as error:
+            refused += "corrupt" in str(error)
+    assert refused > 4 * len(places)
+
+
+def test_a_leaf_named_like_another_leafs_entry(path):
+    tree = {"a": 1, "a.npy": 2, "__pdajax__.npy": 3}
+    pdajax.save(path, tree)
+    assert pdajax.load(path) == tree
 
 
 def test_a_newer_file(path):

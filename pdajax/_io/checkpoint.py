@@ -8,6 +8,7 @@ import dataclasses
 import json
 import os
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any, cast
 
@@ -122,14 +123,24 @@ def _decode(array: np.ndarray, description: dict[str, Any]) -> Any:
     return array.view(jnp.dtype(description["dtype"])) if "dtype" in description else array
 
 
+def _entry(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """`np.load` would also take `a.npy` for the name of leaf `a`."""
+    with archive.open(f"{name}.npy") as entry:
+        return np.lib.format.read_array(entry, allow_pickle=False)
+
+
 def _read(path: Path) -> dict[Parts, Any]:
     with path.open("rb") as file:
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                manifest = json.loads(str(archive[MANIFEST]))
+            with zipfile.ZipFile(file) as archive:
+                # A checksum is checked only at its entry's end, which a damaged header may never lead to.
+                if damaged := archive.testzip():
+                    raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+                manifest = json.loads(str(_entry(archive, MANIFEST)))
                 if manifest["format"] <= FORMAT:
-                    return {tuple(d["path"]): _decode(archive[name], d) for name, d in manifest["leaves"].items()}
-        except (zipfile.BadZipFile, KeyError, ValueError, EOFError, OSError, RuntimeError) as error:
+                    leaves = manifest["leaves"].items()
+                    return {tuple(d["path"]): _decode(_entry(archive, name), d) for name, d in leaves}
+        except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, OSError, RuntimeError) as error:
             raise ValueError(f"{path} is truncated, corrupt, or not a pdajax checkpoint: {error}") from error
     raise ValueError(
         f"{path} has format version {manifest['format']}, newer than this release's {FORMAT}: upgrade pdajax."
