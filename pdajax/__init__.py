@@ -56,7 +56,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`pdajax.plot` and `pdajax.sklearn` need the `cli` extra, so they load on first use."""
+    """`pdajax.plot` and `pdajax.sklearn` need the extras of those names, so they load on first use."""
     if name in ("plot", "sklearn"):
         return importlib.import_module(f"pdajax.{name}")
     raise AttributeError(f"module 'pdajax' has no attribute {name!r}")

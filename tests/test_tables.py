@@ -1,67 +1,93 @@
-"""A table as people save it gives the same rows, or a message that names the cause."""
+"""A table as people save it gives the same rows, or a message that names the cause. Nothing here is fitted."""
 
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from pdajax._cli.config import Config, Data
-from pdajax._cli.dataset import load_dataset
+from pdajax._cli.config import Config, Data, to_toml
+from pdajax._cli.dataset import load_dataset, reload_dataset
+from pdajax._cli.record import begin
 from pdajax._cli.table import MOST_BYTES
 
 SHOPS = Path(__file__).parent / "data" / "shops.csv"
 TEXT, TABLE = SHOPS.read_text(encoding="utf-8"), pd.read_csv(SHOPS, dtype={"kind": str})
+HEADER, BODY = TEXT.split("\n", 1)
+SIZE = len(TABLE)
 
 
 @pytest.fixture
 def load(tmp_path):
     def load(content, **options):
+        """Whatever loads must also load to the same rows under its saved encoding, or a run couldn't resume."""
+        content = content.to_csv(index=False) if isinstance(content, pd.DataFrame) else content
         (tmp_path / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-        return load_dataset(Config(data=Data(file=str(tmp_path / "t.csv"), **{"target": "rent"} | options)))
+        config = Config(data=Data(file=str(tmp_path / "t.csv"), **{"target": "rent"} | options))
+        dataset = load_dataset(config)
+        assert reload_dataset(config, begin(config, dataset).encoding).fingerprint == dataset.fingerprint
+        return dataset
 
     return load
 
 
-def with_cell(column, value):
-    table = TABLE.astype(object)
-    table.loc[3, column] = value
-    return table.to_csv(index=False)
+def with_cells(table=TABLE, row=3, **values):
+    table = table.astype(object)
+    table.loc[row, list(values)] = list(values.values())
+    return table
 
 
-@pytest.mark.parametrize(
-    "content",
-    ["\ufeff" + TEXT, TEXT.replace("\n", "\r\n"), TEXT.replace("\n", ",\n"), TEXT.replace(",", " , "), TABLE.to_csv()],
-    ids=["byte-order mark", "CRLF", "trailing commas", "spaces", "index column"],
-)
-def test_the_same_rows(content, load):
-    assert load(content).fingerprint == load(TEXT).fingerprint
+def said(dataset, text):
+    """Whether exactly one note holds the text."""
+    return sum(text in note for note in dataset.notes) == 1
 
 
-def test_an_accent_saved_two_ways_is_one_level(load):
-    dataset = load(TEXT.replace("ö", "o\u0308", 1))
-    assert dataset.fingerprint == load(TEXT).fingerprint and "['Bern', 'Graz', 'Köln']" in dataset.notes[0]
+def column(dataset, name):
+    return next(column for column in dataset.columns if column["name"] == name)
+
+
+SAME = {
+    "byte-order mark": "\ufeff" + TEXT,
+    "CRLF": TEXT.replace("\n", "\r\n"),
+    "semicolons": TEXT.replace(",", ";"),
+    "tabs": TEXT.replace(",", "\t"),
+    "semicolons, and a comma in a name": TEXT.replace(",", ";").replace("area", "area, m2"),
+    "all quoted": TABLE.to_csv(index=False, quoting=1),
+    "trailing commas": TEXT.replace("\n", ",\n"),
+    "trailing commas but for the header": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "spaces": TEXT.replace(",", " , "),
+    "an empty line first": "\n" + TEXT,
+    "index column": TABLE.to_csv(),
+    "row names with no header cell": TABLE.rename(index="shop {}".format).to_csv(index_label=False),
+    "the target in capitals": TEXT.replace("rent", "RENT"),
+    "an accent saved two ways": TEXT.replace("ö", "o\u0308", 1),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_the_same_rows(name, load):
+    assert load(SAME[name]).fingerprint == load(TEXT).fingerprint
 
 
 def test_empty_rows_are_reported(load):
     dataset = load(TEXT.replace("\n", "\n\n,,,,\n", 1))
-    assert dataset.fingerprint == load(TEXT).fingerprint and "Skipped 2 empty row(s)" in dataset.notes[0]
+    assert dataset.fingerprint == load(TEXT).fingerprint and said(dataset, "Skipped 2 empty row(s)")
 
 
 @pytest.mark.parametrize(
     ("content", "flag", "options"),
     [
-        (TEXT.replace(",", ";"), "--sep", {"sep": ";"}),
-        (TEXT.replace(",", "\t"), "--sep", {"sep": "tab"}),
-        (TABLE.to_csv(index=False, sep=";", decimal=","), "--sep", {"sep": ";", "decimal": ","}),
+        (TEXT.replace(",", "~"), "--sep", {"sep": "~"}),
+        (TABLE.to_csv(index=False, sep=";", decimal=","), "--decimal", {"decimal": ","}),
         (TABLE.to_csv(index=False, decimal=","), "--decimal", {"decimal": ","}),
         (TEXT.encode("cp1252"), "--encoding", {"encoding": "cp1252"}),
         (TEXT.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
         ("Shops\n\n" + TEXT, "--skip-rows", {"skip_rows": 2}),
         ("Shops,,,,\n" + TEXT, "--skip-rows", {"skip_rows": 1}),
-        ("\n" + TEXT, "--skip-rows", {"skip_rows": 1}),
+        (BODY, "--no-header", {"header": False, "target": "5"}),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_the_message_names_the_option_that_fixes_it(content, flag, options, load):
     with pytest.raises(ValueError, match=flag):
@@ -69,26 +95,102 @@ def test_the_message_names_the_option_that_fixes_it(content, flag, options, load
     assert load(content, **options).fingerprint == load(TEXT).fingerprint
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (with_cell("area", ""), "Column 'area', row 5: the value is missing"),
-        (with_cell("town", ""), "Column 'town', row 5: the value is missing"),
-        (with_cell("area", "tbd"), "Column 'area', row 5: 'tbd'"),
-        (with_cell("rent", "n/a"), "Column 'rent', row 5: 'n/a'"),
-        (with_cell("area", "inf"), "Column 'area', row 5: 'inf'"),
-        (TEXT.replace("floors", "area"), "two columns named 'area'"),
-        (
-            pd.concat([TABLE] * 2).assign(id=[f"id{i}" for i in range(120)]).to_csv(index=False),
-            "'id' is text with 120 levels",
-        ),
-        (TEXT.splitlines()[0], "no rows"),
-    ],
-    ids=range(8),
-)
-def test_a_fault_is_named(content, message, load):
+@pytest.mark.parametrize("gap", ["", "NA", "?", "n/a", " NaN "])
+def test_a_missing_number_is_filled_from_the_training_rows_and_marked(gap, load):
+    dataset = load(TABLE.assign(area=TABLE.area.astype(object).mask(TABLE.index % 6 == 0, gap)))
+    value, is_missing = np.concatenate([dataset.train.x, dataset.test.x]).T[:2]
+    assert np.count_nonzero(is_missing) == SIZE // 6 and not value[is_missing > 0].any()
+    assert abs(dataset.train.x[:, 0].mean()) < 1e-6 < abs(value.mean())
+    assert said(dataset, f"{SIZE // 6} in 'area'")
+
+
+def test_missing_text_is_a_level(load):
+    dataset = load(with_cells(with_cells(town=""), row=4, town="NA"))
+    assert column(dataset, "town")["levels"] == ["Bern", "Graz", "Köln", None] and said(dataset, "missing in 2 row(s)")
+
+
+@pytest.mark.parametrize("target", ["rent", "kind", "floors"])
+@pytest.mark.parametrize("gap", ["", "NA"])
+def test_a_row_with_no_target_is_skipped(target, gap, load):
+    dataset = load(with_cells(**{target: gap}), target=target)
+    assert dataset.fingerprint == load(TABLE.drop(index=3), target=target).fingerprint
+    assert said(dataset, f"Skipped 1 row(s) whose {target!r} is missing, the first being row 5")
+
+
+def test_ids_and_free_text_are_left_out(load):
+    dataset = load(TABLE.assign(name=[f"shop {i % 50}" for i in range(SIZE)], shop_id=range(SIZE), empty=""))
+    assert dataset.fingerprint == load(TEXT).fingerprint
+    assert all(said(dataset, f"Left out column {name!r}") for name in ("name", "shop_id", "empty"))
+    assert column(load(TABLE.assign(paid=range(SIZE))), "paid")["std"] > 0
+
+
+def test_letter_case_is_ignored_where_only_one_thing_can_be_meant(load):
+    dataset = load(TEXT.replace("Bern", "bern", 1))
+    assert dataset.fingerprint == load(TEXT).fingerprint and said(dataset, "'bern' as 'Bern' in 1 row(s)")
+    assert len(column(load(TEXT.replace("Bern", "bern", 1), text=["town"]), "town")["levels"]) == 4
+    both = TABLE.rename(columns={"rent": "RENT", "area": "Rent"})
+    assert load(both, target="Rent").targets.mean < TABLE.area.max()
+    with pytest.raises(ValueError, match="no column 'rent'"):
+        load(both)
+
+
+@pytest.mark.parametrize("labels", [["1.1", "1.10"], [str(2**53), str(2**53 + 1)], ["1.1", "1.10", "1.2"]])
+def test_labels_that_are_one_float_are_kept_apart(labels, load):
+    table = TABLE.assign(rent=np.resize(labels, SIZE))
+    dataset = load(table, task="classification" if len(labels) > 2 else None)
+    assert dataset.classes == labels and len(np.unique(dataset.train.y)) == len(labels)
+
+
+def test_dates_are_numbers_unless_they_are_ambiguous(load):
+    days = pd.Series(pd.date_range("2024-01-01", periods=SIZE))
+    assert load(TABLE.assign(day=days)).fingerprint == load(TABLE.assign(day=range(19723, 19723 + SIZE))).fingerprint
+    assert said(load(TABLE.assign(day=days.dt.strftime("%d/%m/%Y"))), "only in the form 2024-01-31")
+
+
+@pytest.mark.parametrize("rate", [0.1, [0.3, 0.1 + 0.2] * (SIZE // 2)], ids=["exactly", "but for rounding"])
+def test_a_constant_column_is_zeros(rate, load):
+    np.testing.assert_array_equal(load(TABLE.assign(rate=rate)).train.x, np.pad(load(TEXT).train.x, ((0, 0), (0, 1))))
+
+
+def with_notes(place):
+    """Two cells that are a lone quote, as a ditto mark is typed."""
+    notes = ["note", *('"' if i in (10, 30) else "fine" for i in range(SIZE))]
+    rows = [line.split(",") for line in TEXT.splitlines()]
+    return "\n".join(",".join([*row[:place], note, *row[place:]]) for row, note in zip(rows, notes, strict=True))
+
+
+FAULTS = {
+    "Column 'area', row 5: 'tbd'.*Column 'floors', row 5: 'two'": with_cells(area="tbd", floors="two"),
+    "Column 'rent', row 5: 'ask'": with_cells(rent="ask"),
+    "Column 'area', row 5: 'inf'": with_cells(area="inf"),
+    "Column 'area', row 5: '1,200'": with_cells(area="1,200"),
+    "two columns named 'area'": TEXT.replace("floors", "area"),
+    "no rows": HEADER,
+    "is empty": "\n",
+    r"row 12: a stray quote \(": with_notes(5),
+    "row 12: a stray quote": with_notes(2),
+    "row 3: it has 4 cell": TEXT.replace("68.6,", "", 1),
+    "No column is left": pd.DataFrame({"id": range(SIZE), "rent": TABLE.rent}),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_fault_is_named(message, load):
     with pytest.raises(ValueError, match=message):
-        load(content)
+        load(FAULTS[message])
+
+
+def test_a_cell_may_hold_several_lines(load):
+    dataset = load(with_cells(TABLE.assign(note="fine"), note='one, "two"\nthree'), drop=["note"])
+    assert dataset.fingerprint == load(TEXT).fingerprint
+
+
+def test_a_row_where_pandas_begins_a_chunk_is_checked_too(load):
+    rows = [",".join([str(i % 20)] * 100) for i in range(8200)]
+    lines = [",".join(["rent", *map("x{}".format, range(99))]), *rows]
+    with pytest.raises(ValueError, match="row 8193: it has 101 cell"):
+        load("\n".join([*lines[:8192], "1," + rows[0], *lines[8192:]]))
+    assert load("\n".join([*lines[:8192], "", *lines[8192:]])).fingerprint == load("\n".join(lines)).fingerprint
 
 
 def test_the_task_is_judged_from_the_target_or_overridden(load):
@@ -98,24 +200,20 @@ def test_the_task_is_judged_from_the_target_or_overridden(load):
     assert load(TEXT, target="floors", task="regression").task == "regression"
 
 
-def test_a_constant_column_is_zeros(load):
-    x = load(TABLE.assign(rate=0.1).to_csv(index=False)).train.x
-    np.testing.assert_array_equal(x, np.pad(load(TEXT).train.x, ((0, 0), (0, 1))))
-
-
 def test_npz(tmp_path, load):
     path = tmp_path / "t.npz"
-    np.savez(
-        path,
-        x=TABLE[["area", "floors"]],
-        town=np.array(TABLE.town, str),
-        kind=np.array(TABLE.kind, str),
-        rent=TABLE.rent,
-    )
-    assert load_dataset(Config(data=Data(file=str(path), target="rent"))).fingerprint == load(TEXT).fingerprint
+    config = Config(data=Data(file=str(path), target="rent"))
+    text = {name: np.array(TABLE[name], str) for name in ("town", "kind")}
+    np.savez_compressed(path, x=TABLE[["area", "floors"]], **text, rent=TABLE.rent)
+    assert load_dataset(config).fingerprint == load(TEXT).fingerprint
+    whole = path.read_bytes()
+    for place in range(60, 400, 20):  # in the first array's compressed bytes
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0xFF]) + whole[place + 1 :])
+        with pytest.raises(ValueError, match=r"can't be read as an \.npz"):
+            load_dataset(config)
     np.savez(path, rent=np.array([{}]))
     with pytest.raises(ValueError, match="numbers and strings"):
-        load_dataset(Config(data=Data(file=str(path), target="rent")))
+        load_dataset(config)
 
 
 def test_a_huge_file_is_refused_unread(tmp_path):
@@ -123,3 +221,8 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         file.truncate(MOST_BYTES + 1)
     with pytest.raises(ValueError, match="limit is 200 MB"):
         load_dataset(Config(data=Data(file=file.name, target="y")))
+
+
+def test_any_name_can_be_saved_in_a_config():
+    name = "".join(map(chr, range(256))) + "😀"
+    assert tomllib.loads(to_toml(Config(data=Data(target=name))))["data"]["target"] == name

@@ -1,9 +1,11 @@
 """The keys of a config file: their types, defaults and checks."""
 
 import argparse
+import contextlib
 import difflib
 import json
 import math
+import os
 import tomllib
 import typing
 from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
@@ -47,10 +49,11 @@ class Data:
     validation_fraction: float = 0.25
     drop: list[str] | None = None
     text: list[str] | None = None
-    sep: str = ","
+    sep: str | None = None
     decimal: str = "."
     encoding: str = "utf-8-sig"
     skip_rows: int = 0
+    header: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,10 +169,23 @@ def with_options(data: Data, options: argparse.Namespace) -> Data:
     return parse(Data, given(data) | named, "data.")
 
 
+def relative_to(folder: Path, config: Config) -> Config:
+    """The config as it is to be saved in `folder`, so that the folder and the data can move together."""
+    if config.data.file is not None:
+        with contextlib.suppress(ValueError):  # on Windows no relative path leads to another drive
+            return replace(config, data=replace(config.data, file=os.path.relpath(config.data.file, folder.resolve())))
+    return config
+
+
+def _toml_value(value: Any) -> str:
+    """As in JSON, but that TOML also forbids a bare U+007F."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
 def to_toml(config: Config) -> str:
     def lines(table: dict[str, Any]) -> str:
         plain = {key: value for key, value in table.items() if value is not None and not isinstance(value, dict)}
-        return "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in plain.items())
+        return "".join(f"{key} = {_toml_value(value)}\n" for key, value in plain.items())
 
     tables = {name: lines(table) for name, table in asdict(config).items() if isinstance(table, dict)}
     return lines(asdict(config)) + "".join(f"\n[{name}]\n{text}" for name, text in tables.items() if text)

@@ -1,20 +1,23 @@
 """The rows to train and test on, from a built-in data set or a user's file."""
 
+import functools
 import hashlib
-import textwrap
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
 
-from pdajax._cli.config import BUILT_IN, Config, Data
-from pdajax._cli.table import as_numbers, as_text, holds_numbers, read_table, require_columns
-from pdajax._tabular.encoding import MOST_LEVELS, Targets, encode, fit_columns
+from pdajax._cli.config import Config, Data
+from pdajax._cli.table import Wanted, read_table, source_of
+from pdajax._cli.target import class_indices, find_classes, is_quantity
+from pdajax._tabular.cells import Table, kind_of, parse
+from pdajax._tabular.columns import fit_columns
+from pdajax._tabular.encoding import Column, Targets, encode, kinds_of
+from pdajax._tabular.levels import abridged, level_codes, loose
 
-LEAST_ROWS = 8
-FEW_VALUES = 15  # whole numbers with at most this many values, each seen five times on average, are classes
+LEAST_ROWS = 8  # so that the default split tests on two, the fewest that give an R²
 
 
 class Rows(NamedTuple):
@@ -23,13 +26,19 @@ class Rows(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dataset:
-    train: Rows
-    test: Rows
-    columns: list[dict[str, Any]]
+class Encoding:
+    """What turns a table into the network's inputs, and its outputs into the user's units or labels."""
+
+    columns: list[Column]
     target: str
     classes: list[str]
     targets: Targets
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset(Encoding):
+    train: Rows
+    test: Rows
     notes: list[str]
 
     @property
@@ -40,84 +49,123 @@ class Dataset:
     def score_name(self) -> str:
         return "accuracy" if self.classes else "r2"
 
-    @property
+    @functools.cached_property
     def fingerprint(self) -> str:
-        return hashlib.sha256(b"".join(array.tobytes() for array in (*self.train, *self.test))).hexdigest()
-
-
-def _table(data: Data) -> tuple[pd.DataFrame, str, list[str]]:
-    if (data.name is None) == (data.file is None):
-        raise ValueError("Name the data once: data.name for a built-in set, or data.file (--data) for your own.")
-    if data.name is not None:
-        x, y = BUILT_IN[data.name]()
-        return pd.DataFrame(x).add_prefix("x").assign(target=y), data.target or "target", []
-    if data.target is None:
-        raise ValueError("Name the column to predict, with --target or data.target.")
-    table, notes = read_table(data)
-    return table, data.target, notes
-
-
-def _labels(column: pd.Series, data: Data) -> tuple[np.ndarray, list[str]]:
-    """Values for a regression; or else class indices, and each class as the file first spells it."""
-    numeric = holds_numbers(column, data.decimal) and column.name not in (data.text or [])
-    if numeric or data.task == "regression":
-        values = as_numbers(column, data.decimal, "If the labels are text, pass --text.").to_numpy()
-        count = len(np.unique(values))
-        few = count <= 2 or (count <= min(FEW_VALUES, len(values) / 5) and bool(np.all(values % 1 == 0)))
-        if count > 1 and (data.task == "regression" or (data.task is None and not few)):
-            return values, []
-    spellings = as_text(column).to_numpy(dtype=object)
-    _, first, indices = np.unique(values if numeric else spellings, return_index=True, return_inverse=True)
-    if not 2 <= len(first) <= MOST_LEVELS:
-        raise ValueError(
-            f"The target {column.name!r} has {len(first)} distinct value(s), "
-            f"but classification takes 2 to {MOST_LEVELS}."
-        )
-    return indices, list(spellings[first])
+        digest = hashlib.sha256()
+        for array in (*self.train, *self.test):
+            digest.update(array.tobytes())
+        return digest.hexdigest()
 
 
 def split(y: np.ndarray, fraction: float, seed: int, *, classes: bool) -> list[np.ndarray]:
     """The rows kept and the rows held out, stratified where every class has enough rows for it."""
-    counts = np.unique(y, return_counts=True)[1]
-    stratify = classes and counts.min() >= 2 and min(fraction, 1 - fraction) * len(y) >= len(counts)
+    stratify = False
+    if classes:
+        counts = np.unique(y, return_counts=True)[1]
+        stratify = counts.min() >= 2 and min(fraction, 1 - fraction) * len(y) >= len(counts)
     return train_test_split(np.arange(len(y)), test_size=fraction, random_state=seed, stratify=y if stratify else None)
 
 
-def _describe_levels(name: str, levels: list[str]) -> str:
+def wanted_for(columns: list[Column], *also_as_written: str) -> Wanted:
+    """What to read for a saved encoding."""
+    return Wanted(
+        parsed=[column["name"] for column in columns if "levels" not in column],
+        as_written=[*also_as_written, *(column["name"] for column in columns if "levels" in column)],
+    )
+
+
+def describe_filled(columns: list[Column], table: Table) -> list[str]:
+    gaps = {column["name"]: table[column["name"]].isna().sum() for column in columns if "levels" not in column}
+    counts = [f"{count} in {name!r}" for name, count in gaps.items() if count]
+    return [f"Filled missing numbers with the mean of the training rows: {abridged(counts)}."] if counts else []
+
+
+def _describe_levels(column: Column, cells: pd.Series) -> str:
     """Show them, as a misspelt level is a new one."""
-    return f"Column {name!r} is text, one-hot encoded in {len(levels)} levels: {textwrap.shorten(str(levels), 200)}"
+    name, levels = column["name"], column["levels"]
+    shown = [repr(level[:40]) for level in levels if level is not None]
+    if None in levels:
+        shown.insert(0, f"missing in {np.sum(level_codes(cells, levels) == levels.index(None))} row(s)")
+    return f"Column {name!r} is text, one-hot encoded in {len(levels)} levels: {abridged(shown)}."
+
+
+def _describe(encoding: Encoding, table: Table) -> list[str]:
+    columns = encoding.columns
+    notes = describe_filled(columns, table)
+    notes += [f"Column {column['name']!r} holds dates, read as numbers." for column in columns if column.get("dates")]
+    notes += [_describe_levels(column, table[column["name"]]) for column in columns if "levels" in column]
+    classes = abridged([repr(label[:40]) for label in encoding.classes])
+    return notes + ([f"The classes of {encoding.target!r} are {classes}."] if classes else [])
+
+
+class _Labelled(NamedTuple):
+    """The rows that have a target, and their split."""
+
+    table: Table
+    y: np.ndarray
+    train: np.ndarray
+    test: np.ndarray
+    notes: list[str]
+
+
+def _labelled(config: Config, table: Table, cells: pd.Series, classes: list[str]) -> _Labelled:
+    """`table` is parsed, and `cells` is the target as it was read."""
+    y = class_indices(cells, classes) if classes else table[cells.name].to_numpy(dtype=float)
+    known, notes = ~np.isnan(y), []
+    if not known.all():
+        first = cells.index[np.argmin(known)]
+        notes.append(f"Skipped {np.sum(~known)} row(s) whose {cells.name!r} is missing, the first being row {first}.")
+        table, y = {name: column[known] for name, column in table.items()}, y[known]
+    if len(y) < LEAST_ROWS:
+        raise ValueError(f"Training needs at least {LEAST_ROWS} rows with a target; there are {len(y)}.")
+    train, test = split(y, config.data.test_fraction, config.seed, classes=bool(classes))
+    return _Labelled(table, y, train, test, notes)
+
+
+def _encoded(encoding: Encoding, rows: _Labelled, notes: list[str]) -> Dataset:
+    x, y = encode(encoding.columns, rows.table), encoding.targets.encode(rows.y)
+    return Dataset(
+        **vars(encoding),
+        train=Rows(x[rows.train], y[rows.train]),
+        test=Rows(x[rows.test], y[rows.test]),
+        notes=notes + rows.notes + _describe(encoding, rows.table),
+    )
+
+
+def _target_name(data: Data) -> str:
+    if (data.name is None) == (data.file is None):
+        raise ValueError("Name the data once: data.name for a built-in set, or data.file (--data) for your own.")
+    if data.file is not None and data.target is None:
+        raise ValueError("Name the column to predict, with --target or data.target.")
+    return data.target or "target"
 
 
 def load_dataset(config: Config) -> Dataset:
-    data = config.data
-    table, target, notes = _table(data)
-    drop, text = data.drop or [], data.text or []
-    require_columns(table, [target, *drop, *text])
-    names = [name for name in table.columns if name != target and name not in drop]
-    if not names or len(table) < LEAST_ROWS:
-        raise ValueError(
-            f"Training needs at least {LEAST_ROWS} rows and a column besides the target; "
-            f"there are {len(table)} and {len(names)}."
-        )
-    y, classes = _labels(table[target], data)
+    """Judge each column, and learn its encoding from the training rows."""
+    data, source = config.data, source_of(config.data)
+    target, declared = _target_name(data), data.text or []
+    cells, notes = read_table(data, Wanted(as_written=[target, *declared], rest_but=data.drop or []))
+    dropped = {loose(name) for name in data.drop or []}
+    cells = cells.drop(columns=[name for name in declared if name != target and loose(name) in dropped])
+    cells = cells.astype({name: "category" for name in declared if name in cells})
 
-    def typed(column: pd.Series) -> pd.Series:
-        if column.name in text or not holds_numbers(column, data.decimal):
-            return as_text(column)
-        return as_numbers(column, data.decimal, "If the column is text, pass --text.")
+    kinds = {name: kind_of(column, data.decimal) for name, column in cells.items()}
+    are_numbers = kinds.pop(target) == "number" or data.task == "regression"
+    table = parse(cells, kinds | {target: "number" if are_numbers else "text"}, source, may_declare=True)
+    is_regression = are_numbers and is_quantity(table[target], data.task)
+    classes, merges = ([], []) if is_regression else find_classes(cells[target], source, are_numbers=are_numbers)
 
-    features = pd.DataFrame({name: typed(table[name]) for name in names})
-    train, test = split(y, data.test_fraction, config.seed, classes=bool(classes))
-    columns = fit_columns(features, train)
-    notes += [_describe_levels(column["name"], column["levels"]) for column in columns if "levels" in column]
-    targets = Targets(num_classes=len(classes)) if classes else Targets.of_regression(y[train])
-    x, y = encode(columns, features), targets.encode(y)
-    return Dataset(
-        train=Rows(x[train], y[train]),
-        test=Rows(x[test], y[test]),
-        columns=columns,
-        target=target,
-        classes=classes,
-        targets=targets,
-        notes=notes,
-    )
+    rows = _labelled(config, table, cells[target], classes)
+    columns, losses = fit_columns(rows.table, kinds, source, rows.train)
+    targets = Targets(num_classes=len(classes)) if classes else Targets.of_regression(rows.y[rows.train])
+    encoding = Encoding(columns=columns, target=target, classes=classes, targets=targets)
+    return _encoded(encoding, rows, notes + merges + losses)
+
+
+def reload_dataset(config: Config, encoding: Encoding) -> Dataset:
+    """The rows under a run's saved encoding. Nothing is judged afresh, as another release may judge otherwise."""
+    cells, notes = read_table(config.data, wanted_for(encoding.columns, encoding.target))
+    kinds = kinds_of(encoding.columns)
+    kinds[encoding.target] = "text" if encoding.classes else "number"
+    table = parse(cells, kinds, source_of(config.data), may_declare=False)
+    return _encoded(encoding, _labelled(config, table, cells[encoding.target], encoding.classes), notes)

@@ -1,34 +1,64 @@
-"""The files of a run."""
+"""The files of a run, which one process at a time may write."""
 
+import contextlib
 import itertools
 import json
 import math
-from dataclasses import asdict
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pdajax._cli.dataset import Dataset
-from pdajax._io.atomic import atomic_write
-from pdajax._tabular.model import Model
+import filelock
 
-FORMAT = 1
+import pdajax
+from pdajax._io.atomic import atomic_write, drafted, naming, remove_drafts
+from pdajax._trees import PyTree
+
 CONFIG, MODEL, CHECKPOINT = "config.toml", "model.json", "checkpoint.npz"
 METRICS, CURVES = "metrics.json", "curves.png"
 SWEEP_SCORES, SWEEP_TABLE, SWEEP_MAP = "sweep.npz", "sweep.csv", "sweep.png"
 FILES = CONFIG, MODEL, CHECKPOINT, METRICS, CURVES, SWEEP_SCORES, SWEEP_TABLE, SWEEP_MAP
+LOCK = ".lock"
 
 
-def create(out: Path | None, name: str, *, overwrite: bool) -> Path:
-    """An empty place for a run: `out`, or the first free `runs/NAME-N`."""
-    if out is None:
-        out = next(path for n in itertools.count(1) if not (path := Path("runs", f"{name}-{n}")).exists())
-        out.mkdir(parents=True)
-    elif out.exists() and any(out.iterdir()) and not overwrite:
+@contextlib.contextmanager
+def held(folder: Path) -> Iterator[None]:
+    """Keep other runs out of the folder. The system frees the lock when the process ends, however it ends."""
+    try:
+        lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise ValueError(f"Another run is using {folder}. Wait for it, stop it, or choose another folder.") from None
+    with lock, naming(folder):
+        remove_drafts(folder)
+        yield
+
+
+def refuse_used(out: Path | None, *, overwrite: bool) -> None:
+    if out is not None and not overwrite and out.exists() and any(path.name != LOCK for path in out.iterdir()):
         raise ValueError(f"{out} already exists. Choose another folder, or pass --overwrite or --resume.")
-    out.mkdir(parents=True, exist_ok=True)
-    for file in FILES:
-        (out / file).unlink(missing_ok=True)
-    return out
+
+
+def _first_free(name: str) -> Path:
+    """Making the folder is the test, so two runs that start together get one each."""
+    Path("runs").mkdir(exist_ok=True)
+    numbers = itertools.count(1)
+    while True:
+        with contextlib.suppress(FileExistsError):
+            (folder := Path("runs", f"{name}-{next(numbers)}")).mkdir()
+            return folder
+
+
+@contextlib.contextmanager
+def created(out: Path | None, name: str, *, overwrite: bool) -> Iterator[Path]:
+    """An empty place for a run, held: `out`, or the first free `runs/NAME-N`."""
+    folder = out or _first_free(name)
+    folder.mkdir(parents=True, exist_ok=True)
+    with held(folder):
+        refuse_used(folder, overwrite=overwrite)
+        for file in FILES:
+            (folder / file).unlink(missing_ok=True)
+        yield folder
 
 
 def write_text(path: Path, text: str) -> None:
@@ -45,23 +75,18 @@ def finite(value: Any) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-def write_model(folder: Path, dataset: Dataset, network: Model) -> None:
-    """What turns a table into the network's inputs, and its outputs into the user's labels."""
-    described = {name: getattr(dataset, name) for name in ("columns", "target", "classes", "fingerprint")}
-    write_json(
-        folder / MODEL, {"format": FORMAT, **described, "targets": asdict(dataset.targets), "network": asdict(network)}
-    )
+def save_stamped(path: Path, tree: PyTree, stamp: str) -> None:
+    """Save with the run's stamp as the archive's comment, where `pdajax.load` passes over it."""
+    with drafted(path) as draft:
+        pdajax.save(draft, tree)
+        with zipfile.ZipFile(draft, "a") as archive:
+            archive.comment = stamp.encode()
 
 
-def read_model(folder: Path) -> dict[str, Any]:
-    path = folder / MODEL
-    if not path.is_file():
-        raise ValueError(f"{folder} is not the folder of a run: it has no {MODEL}.")
-    try:
-        model = json.loads(path.read_text(encoding="utf-8"))
-        version = int(model["format"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{path} is damaged: {error}") from None
-    if version > FORMAT:
-        raise ValueError(f"{path} has format version {version}, newer than this release's {FORMAT}: upgrade pdajax.")
-    return model
+def load_stamped(path: Path, stamp: str, like: PyTree = None) -> PyTree:
+    """The stamp is read last, so that a file which a new run replaces meanwhile is refused too."""
+    tree = pdajax.load(path, like=like)
+    with zipfile.ZipFile(path) as archive:
+        if archive.comment != stamp.encode():
+            raise ValueError(f"{path} and the {MODEL} beside it are from different runs. Restore one, or train again.")
+    return tree

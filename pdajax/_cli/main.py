@@ -9,14 +9,18 @@ import warnings
 from pathlib import Path
 
 from pdajax import ConvergenceWarning
+from pdajax._cli.interrupt import exit_on_signal
 
 
 def _file_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--sep", help="the character between a CSV's columns, or 'tab'")
+    parser.add_argument("--sep", help="the character between a CSV's columns, or 'tab'; found by default")
     parser.add_argument("--decimal", help="the decimal mark, '.' or ','")
     parser.add_argument("--encoding", help="a CSV's encoding, if not UTF-8")
     parser.add_argument("--skip-rows", type=int, metavar="N", help="the number of lines above the header")
-    parser.add_argument("--overwrite", action="store_true", help="replace what --out names")
+    parser.add_argument(
+        "--no-header", dest="header", action="store_false", default=None, help="name the columns 1, 2, 3 and so on"
+    )
+    parser.add_argument("--overwrite", action="store_true", default=None, help="replace what --out names")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -46,20 +50,18 @@ def _fail(message: str) -> int:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    """Exit with 0 on success, 1 on a diverged run, 2 on bad input and 130 on Ctrl-C."""
+    """Exit with 0 on success, 1 on a diverged run, 2 on bad input, 130 on Ctrl-C and 143 on SIGTERM."""
     options = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale, users' labels come out whole
         sys.stdout.reconfigure(encoding="utf-8")
-    os.environ.setdefault("MPLBACKEND", "Agg")
+    os.environ["MPLBACKEND"] = "Agg"  # figures only go to files, and a notebook's backend may not be installed here
     try:
-        command = importlib.import_module(f"pdajax._cli.{options.command}")
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the report says it once
-            return command.main(options)
+        # The report says once what a ConvergenceWarning would say after every stretch of steps.
+        with exit_on_signal(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            return importlib.import_module(f"pdajax._cli.{options.command}").main(options)
     except ModuleNotFoundError as error:
         return _fail(f"the command needs {error.name}: install the package with its 'cli' extra.")
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
     except ValueError as error:
         return _fail(str(error))
-    except KeyboardInterrupt:
-        return 130

@@ -9,44 +9,53 @@ import pandas as pd
 
 import pdajax
 from pdajax._cli import folder as files
-from pdajax._cli.config import read, with_options
-from pdajax._cli.table import as_numbers, as_text, read_table, require_columns, to_csv
+from pdajax._cli import record as records
+from pdajax._cli.config import Data, read, with_options
+from pdajax._cli.dataset import Encoding, describe_filled, wanted_for
+from pdajax._cli.interrupt import exit_on_signal
+from pdajax._cli.table import read_table, source_of, to_csv
+from pdajax._io.atomic import remove_drafts
 from pdajax._particles import predict_with
-from pdajax._tabular.encoding import Targets, encode
-from pdajax._tabular.model import Model
+from pdajax._tabular.cells import parse
+from pdajax._tabular.encoding import Column, describe_unfamiliar, encode, kinds_of
+
+
+def _inputs(data: Data, columns: list[Column]) -> tuple[np.ndarray, list[str]]:
+    cells, notes = read_table(data, wanted_for(columns))
+    table = parse(cells, kinds_of(columns), source_of(data), may_declare=False)
+    notes += describe_filled([column for column in columns if column.get("marks_missing")], table)
+    return encode(columns, table), notes + describe_unfamiliar(columns, table)
+
+
+def _predictions(encoding: Encoding, values: np.ndarray) -> pd.DataFrame:
+    if not encoding.classes:
+        return pd.DataFrame({encoding.target: values})
+    result = pd.DataFrame(values.round(6), columns=[f"P({label})" for label in encoding.classes])
+    result.insert(0, encoding.target, np.array(encoding.classes, object)[values.argmax(axis=1)], allow_duplicates=True)
+    return result
 
 
 def main(options: argparse.Namespace) -> int:
     folder, out = options.folder, options.out
     if out is not None and out.exists() and not options.overwrite:
         raise ValueError(f"{out} already exists. Choose another file, or pass --overwrite.")
-    model, config = files.read_model(folder), read(folder / files.CONFIG)
-    saved = pdajax.load(folder / files.CHECKPOINT)
+    records.require(folder)
+    config = read(folder / files.CONFIG)
+    record = records.read(folder, config)
+    saved = files.load_stamped(folder / files.CHECKPOINT, record.stamp)
     status, steps = pdajax.Status(int(saved["status"])), int(saved["state"]["step"])
     if status == pdajax.Status.DIVERGED:
         raise ValueError(f"The run in {folder} ended as DIVERGED, so its predictions would mean nothing.")
-    data = with_options(replace(config.data, skip_rows=0), options)
-    table, notes = read_table(data)
+    x, notes = _inputs(with_options(replace(config.data, skip_rows=0), options), record.encoding.columns)
     if status != pdajax.Status.OK or steps < config.num_steps:
         notes.append(f"The run took {steps} of its {config.num_steps} steps, and its status is {status.name}.")
-    require_columns(table, [column["name"] for column in model["columns"]])
-    features = {
-        c["name"]: as_text(table[c["name"]]) if "levels" in c else as_numbers(table[c["name"]], data.decimal)
-        for c in model["columns"]
-    }
-    x = encode(model["columns"], pd.DataFrame(features))
-    values = Targets(**model["targets"]).decode(
-        predict_with(Model(**model["network"]).make_neuron(), saved["particles"], x)
-    )
-    if classes := model["classes"]:
-        result = pd.DataFrame(values.round(6), columns=[f"P({label})" for label in classes])
-        result.insert(0, model["target"], np.array(classes, object)[values.argmax(axis=1)], allow_duplicates=True)
-    else:
-        result = pd.DataFrame({model["target"]: values})
+    values = record.encoding.targets.decode(predict_with(record.network.make_neuron(), saved["particles"], x))
+    text = to_csv(_predictions(record.encoding, values))
     for note in notes:
         print(note, file=sys.stderr)
     if out is None:
-        sys.stdout.write(to_csv(result))
+        sys.stdout.write(text)
     else:
-        files.write_text(out, to_csv(result))
+        with exit_on_signal(lambda: remove_drafts(out.parent, out.name)):
+            files.write_text(out, text)
     return 0

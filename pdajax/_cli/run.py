@@ -1,18 +1,26 @@
 """`pdajax run`."""
 
 import argparse
+import contextlib
+import shlex
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import pdajax
 from pdajax._cli import folder as files
+from pdajax._cli import record as records
 from pdajax._cli import sweep
 from pdajax._cli.build import keys_of, make_problem, make_solver, with_values
-from pdajax._cli.config import Config, Sweep, given, read, to_toml, with_options
+from pdajax._cli.config import Config, Sweep, given, read, relative_to, to_toml, with_options
 from pdajax._cli.dataset import Dataset, load_dataset
+from pdajax._cli.interrupt import exit_on_signal
+from pdajax._cli.record import Record
 from pdajax._cli.report import report
+from pdajax._cli.resume import reopen
 from pdajax._cli.train import train
+from pdajax._io.atomic import remove_drafts
 from pdajax._tabular.model import NUM_STEPS
 from pdajax._tabular.search import with_lambdas
 
@@ -45,34 +53,45 @@ def _resolved(config: Config, dataset: Dataset) -> Config:
     return replace(config, sampler=sampler)
 
 
-def _begin(options: argparse.Namespace) -> tuple[Config, Dataset, Path]:
+def _introduce(dataset: Dataset) -> None:
+    kind = f"{dataset.task} into {len(dataset.classes)} classes" if dataset.classes else dataset.task
+    task = f"task: {kind}, on {len(dataset.train.y)} training and {len(dataset.test.y)} test rows"
+    print(*dataset.notes, task, sep="\n", flush=True)
+
+
+@contextlib.contextmanager
+def _begun(options: argparse.Namespace) -> Iterator[tuple[Config, Dataset, Record, Path]]:
     path = options.config or (None if options.file else DEFAULT)
     config = read(path) if path else Config()
     config = replace(config, data=with_options(config.data, options))
+    files.refuse_used(options.out, overwrite=options.overwrite)  # before any slow work
     dataset = load_dataset(config)
     _check(config, dataset)
+    _introduce(dataset)
     config = _resolved(config, dataset)
-    folder = files.create(options.out, (path or options.file).stem, overwrite=options.overwrite)
-    files.write_text(folder / files.CONFIG, to_toml(config))
-    files.write_model(folder, dataset, config.model)
-    return config, dataset, folder
+    record = records.begin(config, dataset)
+    with files.created(options.out, (path or options.file).stem, overwrite=options.overwrite) as folder:
+        files.write_text(folder / files.CONFIG, to_toml(relative_to(folder, config)))
+        records.write(folder, record)
+        yield config, dataset, record, folder
 
 
-def _reopen(options: argparse.Namespace) -> tuple[Config, Dataset, Path]:
+@contextlib.contextmanager
+def _resumed(options: argparse.Namespace) -> Iterator[tuple[Config, Dataset, Record, Path]]:
     folder = options.resume
-    if any(value for name, value in vars(options).items() if name not in ("resume", "command")):
-        raise ValueError(f"--resume takes its settings from {folder / files.CONFIG}, and no other arguments.")
-    model, config = files.read_model(folder), read(folder / files.CONFIG)
-    dataset = load_dataset(config)
-    if dataset.fingerprint != model["fingerprint"]:
-        raise ValueError(f"The data, or their split, have changed since the run in {folder} began, so it can't go on.")
-    return config, dataset, folder
+    if any(value is not None for name, value in vars(options).items() if name not in ("command", "resume", "file")):
+        raise ValueError(f"--resume takes its settings from {folder / files.CONFIG}, and no other argument but --data.")
+    records.require(folder)
+    with files.held(folder):
+        config, dataset, record = reopen(folder, options.file)
+        _introduce(dataset)
+        yield config, dataset, record, folder
 
 
-def _fit(config: Config, dataset: Dataset, folder: Path) -> int:
+def _fit(config: Config, dataset: Dataset, record: Record, folder: Path) -> int:
     winner = None
     if given(config.sweep):
-        winner = sweep.best_member(config, dataset, folder)
+        winner = sweep.best_member(config, dataset, folder, record.stamp)
         if winner is None:
             print(
                 f"pdajax: every member of the sweep ended as DIVERGED. See {folder / files.SWEEP_TABLE}.",
@@ -83,24 +102,19 @@ def _fit(config: Config, dataset: Dataset, folder: Path) -> int:
             "best on the validation rows:", ", ".join(f"{key} = {value:g}" for key, value in winner.items()), flush=True
         )
         config = replace(with_values(config, winner), sweep=Sweep())
-    files.write_model(folder, dataset, config.model)
+    records.write(folder, replace(record, network=config.model))
     problem, particles = make_problem(config, dataset, dataset.train)
-    solution = train(config, dataset, problem, make_solver(config), particles, folder / files.CHECKPOINT)
+    solution = train(config, dataset, problem, make_solver(config), particles, folder / files.CHECKPOINT, record.stamp)
     report(config, dataset, problem, solution, folder, winner)
     return int(solution.status == pdajax.Status.DIVERGED)
 
 
+def _stop(folder: Path) -> None:
+    print(f"\nStopped. To go on: pdajax run --resume {shlex.quote(str(folder))}", file=sys.stderr, flush=True)
+    remove_drafts(folder)
+
+
 def main(options: argparse.Namespace) -> int:
-    config, dataset, folder = _reopen(options) if options.resume else _begin(options)
-    kind = f"{dataset.task} into {len(dataset.classes)} classes" if dataset.classes else dataset.task
-    print(
-        *dataset.notes,
-        f"task: {kind}, on {len(dataset.train.y)} training and {len(dataset.test.y)} test rows",
-        sep="\n",
-        flush=True,
-    )
-    try:
-        return _fit(config, dataset, folder)
-    except KeyboardInterrupt:
-        print(f"Stopped. To go on: pdajax run --resume {folder}", file=sys.stderr)
-        return 130
+    opened = _resumed(options) if options.resume else _begun(options)
+    with opened as (config, dataset, record, folder), exit_on_signal(lambda: _stop(folder)):
+        return _fit(config, dataset, record, folder)

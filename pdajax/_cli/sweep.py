@@ -38,7 +38,16 @@ def chunk_size(config: Config, dataset: Dataset, count: int) -> int:
     return -(-count // chunks)
 
 
-def _scores(config: Config, dataset: Dataset, path: Path) -> np.ndarray:
+def _saved_scores(config: Config, path: Path, stamp: str) -> np.ndarray:
+    """Members are compared after equal numbers of steps, so an unfinished sweep starts again if that has changed."""
+    if path.exists():
+        saved = files.load_stamped(path, stamp)
+        if len(saved["scores"]) == len(members(config)) or saved.get("num_steps", config.num_steps) == config.num_steps:
+            return saved["scores"]
+    return np.zeros((0, 3))
+
+
+def _scores(config: Config, dataset: Dataset, path: Path, stamp: str) -> np.ndarray:
     """For each member: its validation score, validation risk and status. Each chunk is saved as it ends."""
     parts = split(dataset.train.y, config.data.validation_fraction, config.seed, classes=bool(dataset.classes))
     fit, held = (Rows(dataset.train.x[rows], dataset.train.y[rows]) for rows in parts)
@@ -53,13 +62,13 @@ def _scores(config: Config, dataset: Dataset, path: Path) -> np.ndarray:
 
     run_chunk, grid = jax.jit(jax.vmap(run, (0, None, None))), members(config)
     size = chunk_size(config, dataset, len(grid))
-    done = pdajax.load(path)["scores"] if path.exists() else np.zeros((0, 3))
+    done = _saved_scores(config, path, stamp)
     with tqdm(total=len(grid), initial=len(done), unit="member", desc="sweep") as bar:
         while len(done) < len(grid):
             chunk = grid.iloc[np.minimum(len(done) + np.arange(size), len(grid) - 1)]  # padded, to compile once
             scores = run_chunk({key: chunk[key].to_numpy() for key in chunk}, fit, held)
             done = np.concatenate([done, scores])[: len(grid)]
-            pdajax.save(path, {"scores": done})
+            files.save_stamped(path, {"scores": done, "num_steps": config.num_steps}, stamp)
             bar.update(len(done) - bar.n)
     return done
 
@@ -74,9 +83,9 @@ def _draw(config: Config, scores: np.ndarray, title: str, path: Path) -> None:
     plt.close()
 
 
-def best_member(config: Config, dataset: Dataset, folder: Path) -> dict[str, float] | None:
+def best_member(config: Config, dataset: Dataset, folder: Path, stamp: str) -> dict[str, float] | None:
     """The values with the best validation score, and of those the lowest risk; `None` if all diverged."""
-    scores, risks, statuses = _scores(config, dataset, folder / files.SWEEP_SCORES).T.round(6)
+    scores, risks, statuses = _scores(config, dataset, folder / files.SWEEP_SCORES, stamp).T.round(6)
     scores = np.where(statuses == pdajax.Status.DIVERGED, np.nan, scores)
     name, grid = f"validation_{dataset.score_name}", members(config)
     table = grid.assign(**{name: scores}, validation_risk=risks, status=[pdajax.Status(int(s)).name for s in statuses])

@@ -1,9 +1,5 @@
 """Training a stretch at a time, with a checkpoint after each."""
 
-import contextlib
-import signal
-import sys
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +10,7 @@ from jax.tree_util import Partial
 from tqdm import tqdm
 
 import pdajax
+from pdajax._cli import folder as files
 from pdajax._cli.build import keys_of
 from pdajax._cli.config import Config
 from pdajax._cli.dataset import Dataset
@@ -21,24 +18,6 @@ from pdajax._status import is_frozen
 from pdajax._tabular.encoding import Targets
 from pdajax._tabular.model import score
 from pdajax._trees import PyTree
-
-
-@contextlib.contextmanager
-def _patient() -> Iterator[None]:
-    """Hold a first Ctrl-C until the block ends. A second one ends the process at once."""
-    pressed = []
-
-    def hold(*_: Any) -> None:
-        pressed.append(signal.signal(signal.SIGINT, signal.SIG_DFL))
-        print("\nStopping at the next checkpoint. Ctrl-C again stops now, and keeps the last one.", file=sys.stderr)
-
-    usual = signal.signal(signal.SIGINT, hold)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, usual)
-    if pressed:
-        raise KeyboardInterrupt
 
 
 def _test_metrics(targets: Targets) -> Any:
@@ -49,23 +28,22 @@ def _test_metrics(targets: Targets) -> Any:
 
 
 def train(
-    config: Config, dataset: Dataset, problem: pdajax.Problem, solver: Any, particles: PyTree, path: Path
+    config: Config, dataset: Dataset, problem: pdajax.Problem, solver: Any, particles: PyTree, path: Path, stamp: str
 ) -> pdajax.Solution:
     """Go on from the checkpoint at `path`, if there is one. The solution's trace covers the whole run."""
     state = solver.init(problem, particles, key=keys_of(config)[1])
     solution = pdajax.Solution(particles=particles, state=state, status=state.status, trace={}, _neuron=problem.neuron)
     if path.exists():
-        solution = pdajax.load(path, like=solution)
+        solution = files.load_stamped(path, stamp, like=solution)
     metrics = Partial(_test_metrics(dataset.targets), problem.neuron, *dataset.test)
     with tqdm(total=config.num_steps, initial=int(solution.state.step), unit="step") as bar:
         while (left := config.num_steps - int(solution.state.step)) > 0 and not is_frozen(solution.status):
-            with _patient():
-                more = pdajax.resume(
-                    problem, solver, solution.state, num_steps=min(left, config.checkpoint_every), metrics=metrics
-                )
-                trace = jax.tree.map(lambda *parts: np.concatenate(parts), *filter(None, [solution.trace, more.trace]))
-                solution = replace(more, trace=trace)
-                pdajax.save(path, solution)
-                bar.set_postfix(risk=f"{trace['risk'][-1]:.4g}", refresh=False)
-                bar.update(int(solution.state.step) - bar.n)
+            more = pdajax.resume(
+                problem, solver, solution.state, num_steps=min(left, config.checkpoint_every), metrics=metrics
+            )
+            trace = jax.tree.map(lambda *parts: np.concatenate(parts), *filter(None, [solution.trace, more.trace]))
+            solution = replace(more, trace=trace)
+            files.save_stamped(path, solution, stamp)
+            bar.set_postfix(risk=f"{trace['risk'][-1]:.4g}", refresh=False)
+            bar.update(int(solution.state.step) - bar.n)
     return solution

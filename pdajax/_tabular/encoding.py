@@ -1,5 +1,6 @@
 """Columns as features of unit size, and targets as a loss wants them. All of it can be saved as JSON."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -7,89 +8,76 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
-MOST_LEVELS = 100
-MOST_ENTRIES = 10**8
+from pdajax._tabular.cells import Kind, Table
+from pdajax._tabular.levels import UNKNOWN, level_codes
+
+# A `name`, with either `levels`, or `mean`, `std` and two flags that are false if absent: `dates` and `marks_missing`.
+# Run folders and pickled estimators hold these.
+Column = dict[str, Any]
+
 INPUT_NORM = 2.0  # the root mean square length of an encoded row
+ROUNDINGS = 16  # a short calculation, such as a sum of shares, is off by fewer units in the last place
 
 
-def refuse_rows(column: pd.Series, bad: Any, fault: str) -> None:
-    """Raise for the first bad row. `fault` may show its `{value}`."""
-    if np.any(bad):
-        at = int(np.argmax(bad))
-        raise ValueError(
-            f"Column {column.name!r}, row {column.index[at]}: {fault.format(value=repr(str(column.iloc[at])))}"
-        )
+def moments(values: np.ndarray, weights: np.ndarray | None = None) -> tuple[float, float]:
+    """The mean and the standard deviation, which is 0 if values differ only by rounding, as 0.3 and 0.1 + 0.2 do."""
+    precision = np.finfo(np.float32 if values.dtype == np.float32 else float).eps
+    values = values.astype(float, copy=False)
+    mean, least, most = float(np.average(values, weights=weights)), values.min(), values.max()
+    if most - least <= ROUNDINGS * float(precision) * max(-least, most):
+        return mean, 0.0
+    return mean, float(np.sqrt(np.average((values - mean) ** 2, weights=weights)))
 
 
-def _numbers(column: pd.Series) -> np.ndarray:
-    values = column.to_numpy(dtype=float, na_value=np.nan)
-    refuse_rows(column, ~np.isfinite(values), "the value is missing (NaN) or infinite.")
-    return values
+def kinds_of(columns: list[Column]) -> dict[Hashable, Kind]:
+    return {c["name"]: "text" if "levels" in c else "date" if c.get("dates") else "number" for c in columns}
 
 
-def _texts(column: pd.Series) -> np.ndarray:
-    refuse_rows(column, column.isna(), "the value is missing.")
-    return column.astype(str).to_numpy(dtype=object)
+def width(columns: list[Column]) -> int:
+    return sum(len(c["levels"]) if "levels" in c else 1 + c.get("marks_missing", False) for c in columns)
 
 
-def refuse_doubtful_text(table: pd.DataFrame) -> None:
-    """A data frame's dates, and its numbers with a stray word, would otherwise be silently one-hot encoded."""
-    for name, column in table.items():
-        if column.dtype.kind in "mM":
-            raise ValueError(f"Column {name!r} holds dates or times: turn it into numbers, or drop it.")
-        if not pd.api.types.is_numeric_dtype(column) and column.dtype != "category":
-            words = np.isnan(pd.to_numeric(_texts(column), errors="coerce"))
-            if words.mean() <= 0.5:
-                advice = "Correct it, or if the column is text, make its dtype 'category'."
-                refuse_rows(column, words, "{value} is not a number, as the rest are. " + advice)
+def _varies(column: Column) -> bool:
+    return len(column["levels"]) > 1 if "levels" in column else column["std"] > 0 or column.get("marks_missing", False)
 
 
-def _spread(values: np.ndarray) -> float:
-    """The standard deviation, and exactly 0 for a constant."""
-    return float(values.std()) if np.ptp(values) > 0 else 0.0
+def _features(column: Column, cells: pd.Series) -> np.ndarray:
+    """One row for each of the column's features."""
+    if "levels" in column:
+        one_hot = np.arange(len(column["levels"]))[:, None] == level_codes(cells, column["levels"])[None]
+        return one_hot & _varies(column)
+    values = cells.to_numpy(dtype=float)
+    missing = np.isnan(values)
+    standardised = np.where(missing, 0, (values - column["mean"]) / (column["std"] or np.inf)).astype(np.float32)
+    return np.stack([standardised, missing]) if column.get("marks_missing") else standardised[None]
 
 
-def fit_columns(table: pd.DataFrame, training: Any = slice(None)) -> list[dict[str, Any]]:
-    """For each column, its levels, or its mean and standard deviation on the `training` rows."""
-    columns: list[dict[str, Any]] = []
-    for name, column in table.items():
-        if pd.api.types.is_numeric_dtype(column):
-            values = _numbers(column)[training]
-            columns.append({"name": name, "mean": float(values.mean()), "std": _spread(values)})
-            continue
-        levels = sorted(set(_texts(column)))
-        if len(levels) > MOST_LEVELS:
-            raise ValueError(
-                f"Column {name!r} is text with {len(levels)} levels, such as {levels[0]!r}, and the limit is "
-                f"{MOST_LEVELS}. If it is a name, an id or a date, drop it (--drop)."
-            )
-        columns.append({"name": name, "levels": levels})
-    if (entries := len(table) * width(columns)) > MOST_ENTRIES:
-        raise ValueError(
-            f"The table is too large: rows × encoded columns is {entries:,}, and the limit is {MOST_ENTRIES:,}."
-        )
-    return columns
+def encode(columns: list[Column], table: Table) -> np.ndarray:
+    """A parsed table as standardised numbers and one-hot text.
+
+    What training can say nothing about is 0: a missing number, an unknown level, and a column that was constant.
+    """
+    features = np.concatenate([_features(column, table[column["name"]]) for column in columns], dtype=np.float32)
+    features *= np.float32(INPUT_NORM / max(sum(map(_varies, columns)), 1) ** 0.5)
+    return np.ascontiguousarray(features.T)
 
 
-def width(columns: list[dict[str, Any]]) -> int:
-    return sum(len(column["levels"]) if "levels" in column else 1 for column in columns)
-
-
-def encode(columns: list[dict[str, Any]], table: pd.DataFrame) -> np.ndarray:
-    """Standardised numbers and one-hot text. A column that was constant in training is all zeros."""
-    blocks, varying = [], 0
+def describe_unfamiliar(columns: list[Column], table: Table) -> list[str]:
+    """A note for each column of a parsed table with cells of a sort that training never met."""
+    notes = []
     for column in columns:
-        values = table[column["name"]]
+        cells = table[column["name"]]
         if "levels" in column:
-            count = len(column["levels"])
-            codes = pd.Index(column["levels"]).get_indexer(_texts(values))
-            refuse_rows(values, codes < 0, "{value} is a level that training never saw.")
-            blocks.append(np.eye(count, dtype=np.float32)[codes] * (count > 1))
-            varying += count > 1
+            strange = cells[level_codes(cells, column["levels"]) == UNKNOWN]
+            outcome = "is not among the levels from training, so it has no effect"
         else:
-            blocks.append(((_numbers(values) - column["mean"]) / (column["std"] or np.inf))[:, None])
-            varying += column["std"] > 0
-    return np.concatenate(blocks, axis=1, dtype=np.float32) * np.float32(INPUT_NORM / max(varying, 1) ** 0.5)
+            strange = cells[:0] if column.get("marks_missing") else cells[cells.isna()]
+            outcome = "was never met in training, so it is taken as the mean"
+        if len(strange):
+            value = "a missing value" if pd.isna(strange.iloc[0]) else repr(str(strange.iloc[0]))
+            place = f"Column {column['name']!r}, row {strange.index[0]}"
+            notes.append(f"{place}: {value} {outcome} ({len(strange)} such row(s) in all).")
+    return notes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,8 +89,9 @@ class Targets:
     std: float = 1.0
 
     @classmethod
-    def of_regression(cls, y: np.ndarray) -> Self:
-        return cls(mean=float(y.mean()), std=_spread(y))
+    def of_regression(cls, y: np.ndarray, weights: np.ndarray | None = None) -> Self:
+        mean, std = moments(y, weights)
+        return cls(mean=mean, std=std)
 
     @property
     def num_outputs(self) -> int | None:

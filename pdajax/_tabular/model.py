@@ -1,5 +1,6 @@
 """The network fitted to a table, and its default settings."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -29,7 +30,7 @@ class Model:
     lambda1: float | None = None
     lambda2: float | None = None
 
-    def resolved(self, num_rows: int, targets: Targets) -> Self:
+    def resolved(self, num_rows: float, targets: Targets) -> Self:
         """With both λ set. A fixed prior counts for less as rows are added, so they fall like `1/n`."""
         lambda1 = (0.2 if targets.num_classes else 2.0) / max(num_rows, 100) if self.lambda1 is None else self.lambda1
         as_scalar("lambda1", lambda1, float)
@@ -38,7 +39,7 @@ class Model:
     def make_neuron(self) -> Any:
         return NEURONS[self.neuron](activation=ACTIVATIONS[self.activation], scale=self.scale)
 
-    def start(self, x: Any, y: Any, targets: Targets, key: Array) -> tuple[Problem, PyTree]:
+    def start(self, x: Any, y: Any, targets: Targets, key: Array, weights: Any = None) -> tuple[Problem, PyTree]:
         """The problem on encoded rows, and particles drawn from its prior."""
         assert self.lambda1 is not None and self.lambda2 is not None
         neuron = self.make_neuron()
@@ -50,7 +51,12 @@ class Model:
             neuron.like(x.shape[1], num_outputs=targets.num_outputs) if targets.num_outputs else neuron.like(x.shape[1])
         )
         problem = Problem(
-            neuron=neuron, loss=loss_for(targets), data=(x, y), lambda1=self.lambda1, lambda2=self.lambda2
+            neuron=neuron,
+            loss=loss_for(targets),
+            data=(x, y),
+            lambda1=self.lambda1,
+            lambda2=self.lambda2,
+            sample_weight=weights,
         )
         return problem, init_particles(problem, like=like, num_particles=self.num_particles, key=key)
 
@@ -61,10 +67,11 @@ def loss_for(targets: Targets) -> Any:
     return losses.logistic if targets.num_classes else losses.squared
 
 
-def score(targets: Targets, neuron: Any, particles: PyTree, x: Any, y: Any) -> tuple[Array, Array]:
+def score(targets: Targets, neuron: Any, particles: PyTree, x: Any, y: Any, weights: Any = None) -> tuple[Array, Array]:
     """The accuracy or R² on encoded rows, and the risk."""
+    mean = functools.partial(jnp.average, weights=weights)
     z = predict_with(neuron, particles, x)
-    risk = jax.vmap(loss_for(targets))(z, y).mean()
+    risk = mean(jax.vmap(loss_for(targets))(z, y))
     if not targets.num_classes:
-        return 1 - 2 * risk / jnp.var(y), risk
-    return jnp.mean((z.argmax(axis=1) if targets.num_outputs else jnp.where(z > 0, 1, -1)) == y), risk
+        return 1 - 2 * risk / mean((y - mean(y)) ** 2), risk
+    return mean((z.argmax(axis=1) if targets.num_outputs else jnp.where(z > 0, 1, -1)) == y), risk

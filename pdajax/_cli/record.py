@@ -1,0 +1,99 @@
+"""`model.json`: what a run began with, so that it predicts and resumes with nothing else."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from pdajax._cli import folder as files
+from pdajax._cli.config import Config, given
+from pdajax._cli.dataset import Dataset, Encoding
+from pdajax._tabular.encoding import Targets
+from pdajax._tabular.model import Model
+
+FORMAT = 2
+# These say how long a run goes on and where it finds its rows, and not what it computes.
+FREE_KEYS = frozenset(
+    ["checkpoint_every", "memory_mb", "certify", "solver.num_steps"]
+    + [f"data.{key}" for key in ("file", "sep", "decimal", "encoding", "skip_rows", "header")]
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    encoding: Encoding
+    network: Model
+    fingerprint: str  # of the encoded rows
+    settings: dict[str, Any]  # the config's keys but for the free ones
+    data_file: str | None  # its absolute path, for a folder that is moved without it
+    stamp: str  # which the run's checkpoints carry too
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in asdict(config).items():
+        flat |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+    return {key: value for key, value in flat.items() if key not in FREE_KEYS}
+
+
+def begin(config: Config, dataset: Dataset) -> Record:
+    encoding = Encoding(**{entry.name: getattr(dataset, entry.name) for entry in fields(Encoding)})
+    identity = json.dumps([asdict(encoding), _settings(config), dataset.fingerprint])
+    return Record(
+        encoding=encoding,
+        network=config.model,
+        fingerprint=dataset.fingerprint,
+        settings=_settings(config),
+        data_file=config.data.file,
+        stamp=hashlib.sha256(identity.encode()).hexdigest(),
+    )
+
+
+def write(folder: Path, record: Record) -> None:
+    entries = asdict(record)
+    files.write_json(folder / files.MODEL, {"format": FORMAT, **entries.pop("encoding"), **entries})
+
+
+def _from_format_1(entries: dict[str, Any], config: Config) -> dict[str, Any]:
+    """Format 1 stamped nothing, and of the settings kept only the network's, after a sweep with the winner's values."""
+    network = {f"model.{key}": value for key, value in entries["network"].items() if key not in given(config.sweep)}
+    return entries | {"settings": _settings(config) | network, "data_file": config.data.file, "stamp": ""}
+
+
+def require(folder: Path) -> None:
+    if not (folder / files.MODEL).is_file():
+        raise ValueError(f"{folder} is not the folder of a run: it has no {files.MODEL}.")
+
+
+def read(folder: Path, config: Config) -> Record:
+    path = folder / files.MODEL
+    try:
+        entries = json.loads(path.read_text(encoding="utf-8"))
+        if (version := int(entries["format"])) <= FORMAT:
+            entries = _from_format_1(entries, config) if version == 1 else entries
+            entries |= {"targets": Targets(**entries["targets"]), "network": Model(**entries["network"])}
+            entries["encoding"] = Encoding(**{entry.name: entries[entry.name] for entry in fields(Encoding)})
+            return Record(**{entry.name: entries[entry.name] for entry in fields(Record)})
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is damaged: {error!r}") from None
+    raise ValueError(f"{path} has format version {version}, newer than this release's {FORMAT}: upgrade pdajax.")
+
+
+def refuse_edits(record: Record, config: Config, path: Path) -> None:
+    """A run that went on under other settings would be neither the old run nor a new one."""
+
+    def shown(value: Any) -> str:
+        return "unset" if value is None else json.dumps(value, ensure_ascii=False)
+
+    now = _settings(config)
+    edits = [
+        f"{key} was {shown(before)} and is now {shown(now.get(key))}"
+        for key, before in record.settings.items()
+        if now.get(key) != before
+    ]
+    if edits:
+        raise ValueError(
+            f"{path} has changed since the run began: {'; '.join(edits)}. Change it back to resume, or start a new "
+            f"run with: pdajax run {path}"
+        )

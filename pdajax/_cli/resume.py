@@ -1,0 +1,38 @@
+"""Opening a run's folder to go on with it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from pdajax._cli import folder as files
+from pdajax._cli import record as records
+from pdajax._cli.config import Config, read
+from pdajax._cli.dataset import Dataset, reload_dataset
+from pdajax._cli.record import Record
+
+
+def _find_data(folder: Path, named: str, original: str | None) -> Path:
+    """Where the config says, or where it first was, or by its name in the folder or those above it."""
+    nearby = [place / Path(named).name for place in (folder.resolve(), *folder.resolve().parents)]
+    for path in Path(named), Path(original or named), *nearby:
+        if path.is_file():
+            return path
+    raise ValueError(f"The run's data are no longer at {named}. Say where they are, with --data.")
+
+
+def reopen(folder: Path, data_file: Path | None) -> tuple[Config, Dataset, Record]:
+    """The run as it began, on the very same rows."""
+    config = read(folder / files.CONFIG)
+    record = records.read(folder, config)
+    records.refuse_edits(record, config, folder / files.CONFIG)
+    if config.data.file is not None:
+        data_file = data_file or _find_data(folder, config.data.file, record.data_file)
+        config = replace(config, data=replace(config.data, file=str(data_file.resolve())))
+    elif data_file is not None or config.data.name is None:
+        raise ValueError(f"{folder / files.CONFIG} names no data file.")
+    dataset = reload_dataset(config, record.encoding)
+    if dataset.fingerprint != record.fingerprint:
+        raise ValueError(
+            f"The data in {config.data.file or config.data.name}, or their split, have changed since the run in "
+            f"{folder} began, so it can't go on. If the original data are elsewhere, name them with --data."
+        )
+    return config, dataset, replace(record, data_file=config.data.file)
