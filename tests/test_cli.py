@@ -99,7 +99,9 @@ def test_a_killed_run_resumes_to_the_unbroken_result():
 
     def command(*arguments):
         devices = {"JAX_NUM_CPU_DEVICES": str(jax.device_count())}  # another number would round sums differently
-        return subprocess.Popen([sys.executable, "-m", "pdajax", "run", *arguments], env=os.environ | devices)
+        notebook = {"MPLBACKEND": "module://not_installed.backend_inline"}
+        environment = os.environ | devices | notebook
+        return subprocess.Popen([sys.executable, "-m", "pdajax", "run", *arguments], env=environment)
 
     def steps():
         return pdajax.load("cut/checkpoint.npz")["state"]["step"] if Path("cut/checkpoint.npz").exists() else 0
@@ -115,6 +117,25 @@ def test_a_killed_run_resumes_to_the_unbroken_result():
         assert process.wait() == code and before < steps() < 1500
     assert main(["run", "--resume", "cut"]) == main(["run", path, "--out", "whole"]) == 0
     chex.assert_trees_all_equal(pdajax.load("cut/checkpoint.npz"), pdajax.load("whole/checkpoint.npz"))
+
+
+ENDLESS_SAVE = """
+import os, signal, pathlib, jax
+from pdajax._cli.interrupt import exit_on_signal
+from pdajax._io.atomic import atomic_write, remove_drafts
+
+def step(count):
+    jax.lax.cond(count == 0, lambda: jax.debug.callback(lambda: os.kill(os.getpid(), signal.SIGTERM)), lambda: None)
+    return count + 1.0
+
+with exit_on_signal(lambda: remove_drafts(pathlib.Path())), atomic_write(pathlib.Path("a.npz")):
+    jax.lax.while_loop(lambda count: count >= 0, step, 0.0).block_until_ready()
+"""
+
+
+def test_a_signal_stops_compiled_code_and_clears_a_save_in_progress():
+    assert subprocess.run([sys.executable, "-c", ENDLESS_SAVE], timeout=120).returncode == 128 + signal.SIGTERM
+    assert not list(Path().iterdir())
 
 
 def predictions(capsys, *arguments):

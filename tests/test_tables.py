@@ -47,12 +47,18 @@ def column(dataset, name):
     return next(column for column in dataset.columns if column["name"] == name)
 
 
+IN_THOUSANDS = TABLE.assign(rent=TABLE.rent.map("{:,}".format)).to_csv(index=False, sep=";")
 SAME = {
     "byte-order mark": "\ufeff" + TEXT,
     "CRLF": TEXT.replace("\n", "\r\n"),
     "semicolons": TEXT.replace(",", ";"),
     "tabs": TEXT.replace(",", "\t"),
     "semicolons, and a comma in a name": TEXT.replace(",", ";").replace("area", "area, m2"),
+    "decimal commas": TABLE.to_csv(index=False, sep=";", decimal=","),
+    "quoted decimal commas": TABLE.to_csv(index=False, decimal=","),
+    "thousands commas": IN_THOUSANDS,
+    "thousands points": IN_THOUSANDS.translate(str.maketrans(",.", ".,")),
+    "thousands spaces": IN_THOUSANDS.replace(",", "\xa0"),
     "all quoted": TABLE.to_csv(index=False, quoting=1),
     "trailing commas": TEXT.replace("\n", ",\n"),
     "trailing commas but for the header": HEADER + "\n" + BODY.replace("\n", ",\n"),
@@ -79,20 +85,25 @@ def test_empty_rows_are_reported(load):
     ("content", "flag", "options"),
     [
         (TEXT.replace(",", "~"), "--sep", {"sep": "~"}),
-        (TABLE.to_csv(index=False, sep=";", decimal=","), "--decimal", {"decimal": ","}),
-        (TABLE.to_csv(index=False, decimal=","), "--decimal", {"decimal": ","}),
         (TEXT.encode("cp1252"), "--encoding", {"encoding": "cp1252"}),
         (TEXT.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
         ("Shops\n\n" + TEXT, "--skip-rows", {"skip_rows": 2}),
         ("Shops,,,,\n" + TEXT, "--skip-rows", {"skip_rows": 1}),
         (BODY, "--no-header", {"header": False, "target": "5"}),
     ],
-    ids=range(8),
+    ids=range(6),
 )
 def test_the_message_names_the_option_that_fixes_it(content, flag, options, load):
     with pytest.raises(ValueError, match=flag):
         load(content)
     assert load(content, **options).fingerprint == load(TEXT).fingerprint
+
+
+def test_a_mark_that_might_be_either_is_not_guessed(load):
+    table = pd.DataFrame({"floors": TABLE.floors, "rent": [f"1,{i:03}" for i in range(SIZE)]})
+    with pytest.raises(ValueError, match=r"'1,000'.*--decimal"):
+        load(table)
+    assert load(table, decimal=".").targets.mean == pytest.approx(1000 * load(table, decimal=",").targets.mean)
 
 
 @pytest.mark.parametrize("gap", ["", "NA", "?", "n/a", " NaN "])
@@ -163,7 +174,7 @@ FAULTS = {
     "Column 'area', row 5: 'tbd'.*Column 'floors', row 5: 'two'": with_cells(area="tbd", floors="two"),
     "Column 'rent', row 5: 'ask'": with_cells(rent="ask"),
     "Column 'area', row 5: 'inf'": with_cells(area="inf"),
-    "Column 'area', row 5: '1,200'": with_cells(area="1,200"),
+    "Column 'area', row 5: '1,2'": with_cells(area="1,2"),
     "two columns named 'area'": TEXT.replace("floors", "area"),
     "no rows": HEADER,
     "is empty": "\n",

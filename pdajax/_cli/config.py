@@ -50,7 +50,7 @@ class Data:
     drop: list[str] | None = None
     text: list[str] | None = None
     sep: str | None = None
-    decimal: str = "."
+    decimal: str | None = None
     encoding: str = "utf-8-sig"
     skip_rows: int = 0
     header: bool = True

@@ -10,9 +10,9 @@ import pandas as pd
 from sklearn.model_selection import train_test_split
 
 from pdajax._cli.config import Config, Data
-from pdajax._cli.table import Wanted, read_table, source_of
+from pdajax._cli.table import Wanted, read_table
 from pdajax._cli.target import class_indices, find_classes, is_quantity
-from pdajax._tabular.cells import Table, kind_of, parse
+from pdajax._tabular.cells import Source, Table, kind_of, parse
 from pdajax._tabular.columns import fit_columns
 from pdajax._tabular.encoding import Column, Targets, encode, kinds_of
 from pdajax._tabular.levels import abridged, level_codes, loose
@@ -39,6 +39,7 @@ class Encoding:
 class Dataset(Encoding):
     train: Rows
     test: Rows
+    decimal: str | None  # the file's mark, if it is known
     notes: list[str]
 
     @property
@@ -122,12 +123,13 @@ def _labelled(config: Config, table: Table, cells: pd.Series, classes: list[str]
     return _Labelled(table, y, train, test, notes)
 
 
-def _encoded(encoding: Encoding, rows: _Labelled, notes: list[str]) -> Dataset:
+def _encoded(encoding: Encoding, rows: _Labelled, source: Source, notes: list[str]) -> Dataset:
     x, y = encode(encoding.columns, rows.table), encoding.targets.encode(rows.y)
     return Dataset(
         **vars(encoding),
         train=Rows(x[rows.train], y[rows.train]),
         test=Rows(x[rows.test], y[rows.test]),
+        decimal=source.decimal,
         notes=notes + rows.notes + _describe(encoding, rows.table),
     )
 
@@ -142,14 +144,14 @@ def _target_name(data: Data) -> str:
 
 def load_dataset(config: Config) -> Dataset:
     """Judge each column, and learn its encoding from the training rows."""
-    data, source = config.data, source_of(config.data)
+    data = config.data
     target, declared = _target_name(data), data.text or []
-    cells, notes = read_table(data, Wanted(as_written=[target, *declared], rest_but=data.drop or []))
+    cells, source, notes = read_table(data, Wanted(as_written=[target, *declared], rest_but=data.drop or []))
     dropped = {loose(name) for name in data.drop or []}
     cells = cells.drop(columns=[name for name in declared if name != target and loose(name) in dropped])
     cells = cells.astype({name: "category" for name in declared if name in cells})
 
-    kinds = {name: kind_of(column, data.decimal) for name, column in cells.items()}
+    kinds = {name: kind_of(column, source.decimal) for name, column in cells.items()}
     are_numbers = kinds.pop(target) == "number" or data.task == "regression"
     table = parse(cells, kinds | {target: "number" if are_numbers else "text"}, source, may_declare=True)
     is_regression = are_numbers and is_quantity(table[target], data.task)
@@ -159,13 +161,13 @@ def load_dataset(config: Config) -> Dataset:
     columns, losses = fit_columns(rows.table, kinds, source, rows.train)
     targets = Targets(num_classes=len(classes)) if classes else Targets.of_regression(rows.y[rows.train])
     encoding = Encoding(columns=columns, target=target, classes=classes, targets=targets)
-    return _encoded(encoding, rows, notes + merges + losses)
+    return _encoded(encoding, rows, source, notes + merges + losses)
 
 
 def reload_dataset(config: Config, encoding: Encoding) -> Dataset:
     """The rows under a run's saved encoding. Nothing is judged afresh, as another release may judge otherwise."""
-    cells, notes = read_table(config.data, wanted_for(encoding.columns, encoding.target))
+    cells, source, notes = read_table(config.data, wanted_for(encoding.columns, encoding.target))
     kinds = kinds_of(encoding.columns)
     kinds[encoding.target] = "text" if encoding.classes else "number"
-    table = parse(cells, kinds, source_of(config.data), may_declare=False)
-    return _encoded(encoding, _labelled(config, table, cells[encoding.target], encoding.classes), notes)
+    table = parse(cells, kinds, source, may_declare=False)
+    return _encoded(encoding, _labelled(config, table, cells[encoding.target], encoding.classes), source, notes)

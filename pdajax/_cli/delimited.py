@@ -12,10 +12,10 @@ from typing import TextIO
 import pandas as pd
 
 from pdajax._cli.config import Data
-from pdajax._tabular.cells import NO_VALUE
+from pdajax._tabular.cells import NO_VALUE, decimal_mark
 
 SEPARATORS = "\t;,|"  # where a header has several, the first: names hold commas more often than semicolons or tabs
-FIRST_ROWS = 100  # enough to see how many cells a row usually has
+FIRST_ROWS = 100  # enough to see how many cells a row usually has, and how numbers are written
 LONGEST_CELL = 2**30  # in effect no limit, where the csv module would stop at 131,072 characters
 LAYOUT_HINT = (
     "For lines above the header pass --skip-rows, for a file with no header --no-header, and for another separator "
@@ -26,6 +26,7 @@ LAYOUT_HINT = (
 @dataclass(frozen=True, kw_only=True)
 class Layout:
     sep: str
+    decimal: str | None
     names: list[str]  # one for each cell of a row, and empty for a column that has none
     lines_above: int  # before the first row of data
 
@@ -85,10 +86,13 @@ def find_layout(path: Path, data: Data) -> Layout:
             raise ValueError(f"{path} is empty{', below the lines of --skip-rows' if data.skip_rows else ''}.")
         sep = _separator(data.sep, first_line)
         header, *rows = itertools.islice(_rows(itertools.chain([first_line], file), sep), FIRST_ROWS)
-    if not data.header:
-        return Layout(sep=sep, names=[str(j + 1) for j in range(len(header))], lines_above=lines_above)
-    names = _names([name.strip() for name in header], [row for row in rows if not _is_empty(row)])
-    return Layout(sep=sep, names=names, lines_above=lines_above + 1 + "".join(header).count("\n"))
+    if data.header:
+        names = _names([name.strip() for name in header], [row for row in rows if not _is_empty(row)])
+        lines_above += 1 + "".join(header).count("\n")
+    else:
+        names, rows = [str(j + 1) for j in range(len(header))], [header, *rows]
+    decimal = data.decimal or decimal_mark(pd.Series([cell for row in rows for cell in row], dtype=object))
+    return Layout(sep=sep, decimal=decimal, names=names, lines_above=lines_above)
 
 
 def _unusual_rows(file: TextIO, layout: Layout) -> Iterator[tuple[int, list[str]]]:
@@ -143,7 +147,7 @@ def read_cells(
             cells = pd.read_csv(
                 file,
                 sep=layout.sep,
-                decimal=data.decimal,
+                decimal=layout.decimal or ".",
                 header=None,
                 names=positions,
                 index_col=False,

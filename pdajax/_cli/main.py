@@ -14,7 +14,7 @@ from pdajax._cli.interrupt import exit_on_signal
 
 def _file_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sep", help="the character between a CSV's columns, or 'tab'; found by default")
-    parser.add_argument("--decimal", help="the decimal mark, '.' or ','")
+    parser.add_argument("--decimal", help="the decimal mark, '.' or ','; found by default")
     parser.add_argument("--encoding", help="a CSV's encoding, if not UTF-8")
     parser.add_argument("--skip-rows", type=int, metavar="N", help="the number of lines above the header")
     parser.add_argument(

@@ -13,7 +13,7 @@ from pdajax._cli import record as records
 from pdajax._cli.config import Data, read, with_options
 from pdajax._cli.dataset import Encoding, describe_filled, wanted_for
 from pdajax._cli.interrupt import exit_on_signal
-from pdajax._cli.table import read_table, source_of, to_csv
+from pdajax._cli.table import read_table, to_csv
 from pdajax._io.atomic import remove_drafts
 from pdajax._particles import predict_with
 from pdajax._tabular.cells import parse
@@ -21,8 +21,8 @@ from pdajax._tabular.encoding import Column, describe_unfamiliar, encode, kinds_
 
 
 def _inputs(data: Data, columns: list[Column]) -> tuple[np.ndarray, list[str]]:
-    cells, notes = read_table(data, wanted_for(columns))
-    table = parse(cells, kinds_of(columns), source_of(data), may_declare=False)
+    cells, source, notes = read_table(data, wanted_for(columns))
+    table = parse(cells, kinds_of(columns), source, may_declare=False)
     notes += describe_filled([column for column in columns if column.get("marks_missing")], table)
     return encode(columns, table), notes + describe_unfamiliar(columns, table)
 

@@ -44,7 +44,7 @@ def _resolved(config: Config, dataset: Dataset) -> Config:
     config = replace(
         config,
         model=model,
-        data=replace(config.data, task=dataset.task),
+        data=replace(config.data, task=dataset.task, decimal=dataset.decimal),
         solver=replace(config.solver, num_steps=config.num_steps),
     )
     if config.solver.name == "gradient_descent":

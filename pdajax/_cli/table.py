@@ -28,11 +28,10 @@ class Wanted:
     rest_but: Sequence[str] | None = None  # if given, all the other columns too, but for these
 
 
-def source_of(data: Data) -> Source:
+def _source(decimal: str | None) -> Source:
     return Source(
-        decimal=data.decimal,
-        to_mend_numbers="Correct or empty such cells, remove units and thousands separators, or pass --decimal for "
-        "another decimal mark.",
+        decimal=decimal,
+        to_mend_numbers="Correct or empty such cells, remove any units, or name the decimal mark with --decimal.",
         to_declare_text="name it with --text",
     )
 
@@ -66,7 +65,7 @@ def _take(cells: pd.DataFrame, chosen: dict[int, str]) -> pd.DataFrame:
     return cells.iloc[:, list(chosen)].set_axis(list(chosen.values()), axis=1)
 
 
-def _read_csv(path: Path, data: Data, wanted: Wanted) -> tuple[pd.DataFrame, list[str]]:
+def _read_csv(path: Path, data: Data, wanted: Wanted) -> tuple[pd.DataFrame, Source, list[str]]:
     layout = find_layout(path, data)
     chosen = _select(layout.names, wanted, LAYOUT_HINT)
     as_written = [j for j, name in chosen.items() if name in wanted.as_written]
@@ -74,25 +73,27 @@ def _read_csv(path: Path, data: Data, wanted: Wanted) -> tuple[pd.DataFrame, lis
     notes = [f"Skipped {empty_rows} empty row(s) of {path.name}."] if empty_rows else []
     nameless = [j for j, name in enumerate(layout.names) if not name and cells[j].notna().any()]
     notes += [f"Ignored column {j + 1} of {path.name}, which has no name." for j in nameless]
-    return _take(cells, chosen), notes
+    if layout.decimal == "," and data.decimal is None:
+        notes.append(f"Read the commas in the numbers of {path.name} as decimal marks.")
+    return _take(cells, chosen), _source(layout.decimal), notes
 
 
-def read_table(data: Data, wanted: Wanted) -> tuple[pd.DataFrame, list[str]]:
-    """The wanted columns of a file or a built-in set, and notes on whatever was left out."""
+def read_table(data: Data, wanted: Wanted) -> tuple[pd.DataFrame, Source, list[str]]:
+    """The wanted columns of a file or a built-in set, how they spell numbers, and notes on whatever was left out."""
     if data.name is not None:
         x, y = BUILT_IN[data.name]()
         cells = pd.DataFrame(x).add_prefix("x").assign(target=y)
-        return _take(cells, _select(list(cells), wanted)), []
+        return _take(cells, _select(list(cells), wanted)), _source(data.decimal), []
     path = Path(str(data.file))
     _check_size(path, path.stat().st_size)
     if path.suffix.lower() == ".npz":
         cells = read_arrays(path, functools.partial(_check_size, path))
-        table, notes = _take(cells, _select(list(cells), wanted)), list[str]()
+        table, source, notes = _take(cells, _select(list(cells), wanted)), _source(data.decimal), list[str]()
     else:
-        table, notes = _read_csv(path, data, wanted)
+        table, source, notes = _read_csv(path, data, wanted)
     if len(table) == 0:
         raise ValueError(f"{path} has no rows under its header.")
-    return table, notes
+    return table, source, notes
 
 
 def _guarded(cell: Any) -> Any:

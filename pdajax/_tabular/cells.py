@@ -15,6 +15,8 @@ NO_VALUE = "", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", 
 NO_NUMBER = frozenset(word.casefold() for word in (*NO_VALUE, "None", "-", "."))
 
 DRESSED_NUMBER = r"\W{0,3}\d+(?:[.,'’\s]\d{3})*(?:[.,]\d+)?(?:[eE][-+]?\d+)?\W{0,3}"  # such as 1,5 or $1,200 or 12%
+THOUSANDS_MARK = r"[,'’\s]"
+IN_THOUSANDS = rf"[-+]?[1-9]\d{{0,2}}(?:{THOUSANDS_MARK}\d{{3}})+(?:\.\d*)?"  # such as 1,200.5
 YEAR_FIRST = r"\d{4}[-/]\d\d?[-/]\d"  # the one order that can't be misread: 01/02/2024 is two different days
 
 JUDGED_CELLS = 10_000  # a sample that tells a column's kind as well as millions would
@@ -26,7 +28,7 @@ MOST_STRAY_SHARE = 0.1  # with more different words than this for each cell, a c
 class Source:
     """How a table spells its numbers, and what its user can do about a column that was misjudged."""
 
-    decimal: str = "."
+    decimal: str | None = None  # while it isn't known, 1.2 is a number, but 1,200 might be either of two
     to_mend_numbers: str
     to_declare_text: str
 
@@ -44,7 +46,7 @@ def _floats(objects: pd.Series) -> np.ndarray:
     return pd.to_numeric(objects, errors="coerce").to_numpy(dtype=float, na_value=np.nan, copy=True)
 
 
-def numbers(cells: pd.Series, decimal: str = ".") -> np.ndarray:
+def numbers(cells: pd.Series, decimal: str | None = None) -> np.ndarray:
     """Floats, and NaN for a cell that isn't a number. float32 stays so, as it tells how coarsely they were rounded."""
     if _is_real(cells):
         return cells.to_numpy(dtype=np.float32 if cells.dtype == np.float32 else float, na_value=np.nan)
@@ -52,9 +54,20 @@ def numbers(cells: pd.Series, decimal: str = ".") -> np.ndarray:
     if decimal == ",":
         objects = cells.astype(str).str.translate(str.maketrans(",.", ".,"))
     values = _floats(objects)
-    unread = np.isnan(values)  # perhaps only for a no-break space at one end, which pandas doesn't skip
-    values[unread] = _floats(objects[unread].astype(str).str.strip())
+    unread = np.isnan(values)
+    written = objects[unread].astype(str).str.strip()  # of no-break spaces too, which pandas doesn't skip
+    if decimal is not None:
+        ungrouped = written.str.replace(THOUSANDS_MARK, "", regex=True)
+        written = written.mask(written.str.fullmatch(IN_THOUSANDS, na=False), ungrouped)
+    values[unread] = _floats(written)
     return values
+
+
+def decimal_mark(written: pd.Series) -> str | None:
+    """The mark without which some cells wouldn't be numbers, if there is just one. 1,5 tells it, but 1,500 doesn't."""
+    with_point, with_comma = (~np.isnan(numbers(written, mark)) for mark in ".,")
+    needs_point, needs_comma = (with_point & ~with_comma).any(), (with_comma & ~with_point).any()
+    return None if needs_point == needs_comma else "." if needs_point else ","
 
 
 def _days(cells: pd.Series) -> np.ndarray:
@@ -83,7 +96,7 @@ def _is_mostly(fits: Any, written: pd.Series) -> bool:
     return bool(fits.any() and 2 * fits.sum() >= len(written) and is_few)
 
 
-def kind_of(cells: pd.Series, decimal: str = ".") -> Kind:
+def kind_of(cells: pd.Series, decimal: str | None = None) -> Kind:
     """What the column is meant to hold: what at least half of the cells that say anything look like."""
     if is_declared_text(cells):
         return "text"

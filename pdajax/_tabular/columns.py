@@ -36,7 +36,7 @@ def _reason_to_leave_out(name: Hashable, kind: Kind, cells: pd.Series, training:
         return f"its name and its {len(cells)} different values are those of an id"
     if kind == "text" and _is_free_text(cells):
         example = str(cells.dropna().iloc[0])[:40]
-        hint = ". Dates are read only in the form 2024-01-31" if re.match(r"\d+[-/.]\w+[-/.]\d", example) else ""
+        hint = ". Dates are read only in the form 2024-01-31" if re.match(r"\d+[-/. ]\w+[-/. ]\d", example) else ""
         return f"its {cells.nunique()} different values, such as {example!r}, look like ids or free text{hint}"
     return None
 
