@@ -152,6 +152,5 @@ class Examples(Objective):
         bent = self.weighted(jax.vmap(self.bend(outputs), -1, -1)(h))
         return h.reshape(-1, len(points)).T @ bent.reshape(-1, len(points)) / self.count
 
-    def scale(self, theta: Array, z: Array, weights: Array | None = None) -> Array:
-        """The size of the energy, which errors in the objective are held against."""
-        return self.slack(z) + self.penalty_excess(theta, weights) + self.heat
+    def scale(self, theta: Array, outputs: Array, weights: Array | None = None) -> Array:
+        return self.slack(outputs) + self.penalty_excess(theta, weights) + self.heat

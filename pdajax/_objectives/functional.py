@@ -10,7 +10,7 @@ from pdajax._objectives.objective import Field, Objective
 
 
 class Opaque(Objective):
-    convex = False
+    convex = has_first_variation = False
 
     def measure(self, theta: Array, weights: Array | None = None) -> tuple[Array, None]:
         assert weights is None

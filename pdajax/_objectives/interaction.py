@@ -11,6 +11,8 @@ from pdajax._objectives.tiles import map_points, on_pairs, sum_tiles, tile_rows
 from pdajax._problem import Interaction
 from pdajax._trees import PyTree, flatten, unflatten
 
+FEW = 64  # particles: enough for the size of the risk, at a cost that no step would notice
+
 
 class Pairs(Objective):
     def __init__(self, problem: Interaction, like: PyTree) -> None:
@@ -72,3 +74,8 @@ class Pairs(Objective):
 
     def second_variation(self, points: Array, outputs: Any) -> Array:
         return on_pairs(self._pair, points, points)[0]
+
+    def stiffness(self, theta: Array, weights: Array | None = None) -> Array:
+        if weights is None:
+            theta = theta[:: -(-len(theta) // FEW)]
+        return super().stiffness(theta, weights)

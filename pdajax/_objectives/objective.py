@@ -13,13 +13,15 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from pdajax._problem import squared_norm
 from pdajax._space import Space
 from pdajax._trees import PyTree, cast_like, flatten, unflatten, unwrap
 
 Potential = Callable[[Array], tuple[Array, Array]]  # points ↦ the value and the tangent gradient at each
+
+SHRINKAGE = 0.1  # of the particles' spread: an error that anyone would call plain
 
 
 class Field(NamedTuple):
@@ -40,6 +42,7 @@ class Objective(abc.ABC):
     """A prepared problem, for particles shaped as `like`. It lives inside one traced function."""
 
     finite: ClassVar[bool] = True  # false for a stream, which only `draw` and `sample` can compute with
+    has_first_variation: ClassVar[bool] = True  # false if only its gradient is known, and weights mean nothing
     convex = True  # whether the risk is known to be convex in the distribution
 
     def __init__(self, problem: Any, like: PyTree) -> None:
@@ -119,3 +122,17 @@ class Objective(abc.ABC):
         lowest = jnp.fmin(penalties.min(), self.penalties(self.space.project(0 * theta[:1]))[0])
         lowest = 0 if self.free_mass else jnp.where(jnp.isfinite(lowest), lowest, penalties.min())
         return self.lambda1 * mean_over(penalties - lowest, weights)
+
+    def stiffness(self, theta: Array, weights: Array | None = None) -> Array:
+        """What the risk's curvature charges for drawing the particles a tenth of the way to their mean."""
+        inward = self.space.tangent(theta, theta.mean(axis=0, keepdims=True) - theta)
+        shares = jnp.array([0, SHRINKAGE, 2 * SHRINKAGE], theta.dtype)
+        risks = lax.map(lambda share: self.measure(self.space.project(theta + share * inward), weights)[0], shares)
+        return jnp.nan_to_num(jnp.abs((risks[0] - risks[1]) + (risks[2] - risks[1])) / 2, posinf=0.0)
+
+    def scale(self, theta: Array, outputs: Any, weights: Array | None = None) -> Array:
+        """The size of the energy, which errors in the objective are held against.
+
+        A constant in the risk or the regulariser leaves it alone, and it is multiplied as the objective is.
+        """
+        return self.stiffness(theta, weights) + self.penalty_excess(theta, weights) + self.heat

@@ -1,0 +1,59 @@
+"""Particle noise: the error in the predictions that comes of averaging only `M` independent particles.
+
+Solvers that sample from a dual, such as PDA, have it, and no number of steps removes it. A descent does remove it, so
+it must be taken off what a descent gains.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+
+from pdajax._objectives.examples import Examples
+from pdajax._random import normal_like
+from pdajax._trees import row_sums
+
+CHANCE = 10  # a chi-squared variable passes ten times its mean less than twice in a thousand
+PROBED = 64  # particles, and
+PROBED_ROWS = 256  # examples, which give a variance to within some 20%
+
+
+def _every(most: int, count: int) -> slice:
+    return slice(None, None, -(-count // most))
+
+
+def prediction_variance(objective: Examples, theta: Array, z: Array, key: Array) -> Array:
+    """`Var h/M`, for the particles' thermal motion: the mean squared change in `h` as each is shaken that much.
+
+    The whole variance of `h` would overstate it, since particles in distant wells seldom change places.
+    """
+    variance = jnp.fmin(theta.var(axis=0, keepdims=True), objective.lambda2 / objective.confinement(theta))
+    some, rows = theta[_every(PROBED, len(theta))], _every(PROBED_ROWS, objective.count)
+    shake = objective.space.tangent(some, jnp.sqrt(variance) * normal_like(key, some))
+    both = jnp.concatenate([some, objective.space.move(some, shake)[0]])
+
+    def squared_change(tile: Examples, z: Array) -> Array:
+        still, shaken = jnp.split(tile.features(both, z), 2)
+        return row_sums(jnp.mean((shaken - still) ** 2, axis=0))
+
+    few = objective.take(rows)
+    return few.mean(few.map_tiles(squared_change, z[rows], few.tile_rows(both, features=True))) / len(theta)
+
+
+def particle_noise(
+    objective: Examples, z: Array, quenched: Array, variance: Array, dual: Array | None, independent: Array
+) -> tuple[Array, Array]:
+    """The part of a quench's gain that noise explains, and the noise to report.
+
+    Correcting the predictions by `e = z − quenched` is worth `½·(ℓ′(z) − ℓ′(quenched))·e`. A share of that is noise
+    only if both of these allow it:
+
+    - Chance. `e²` is no more than `CHANCE` times the predictions' variance.
+    - The dual, which averages past slopes. Noise has averaged out of it, while an error that is still fading has not.
+      So the share is the part of `ℓ′(z) − ℓ′(quenched)` that `ℓ′(z) − dual` has too.
+    """
+    error, slopes = z - quenched, objective.slopes(z)
+    worth = objective.mean((slopes - objective.slopes(quenched)) * error)
+    expected = jnp.nan_to_num(variance / objective.mean(error**2))
+    fleeting = independent if dual is None else jnp.nan_to_num(objective.mean((slopes - dual) * error) / worth)
+    share = jnp.clip(jnp.minimum(fleeting, CHANCE * expected), 0, 1)
+    reported = jnp.maximum(share, jnp.minimum(expected, independent if dual is None else 1))
+    return jnp.abs(worth) / 2 * share, jnp.abs(worth) / 2 * reported
