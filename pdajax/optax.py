@@ -11,25 +11,26 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array, lax
+from jax.tree_util import keystr
 
 from pdajax._checks import as_scalar, as_schedule, check_count, check_key, check_rows, concrete
-from pdajax._network import outputs
-from pdajax._potentials import gibbs_target, linear_potential
-from pdajax._prepare import prepare, prepare_dual, prepare_inputs
-from pdajax._problem import Problem, is_stream
+from pdajax._compile import compiled
+from pdajax._objectives.objective import Potential
+from pdajax._objectives.prepare import dual_shape, objective_of, prepare, prepare_dual
+from pdajax._problem import Mixture, Problem
 from pdajax._random import Purpose, key_for, normal_like, raw_seed
-from pdajax._risk import mean_penalty, risk, slopes
-from pdajax._samplers.curvature import probe
 from pdajax._samplers.langevin import langevin_move
 from pdajax._samplers.sampler import at_step, step_keys
-from pdajax._samplers.target import start_chain
-from pdajax._sharding import compiled
-from pdajax._solvers.offset import measure_offset
-from pdajax._solvers.pda import gibbs_factor
-from pdajax._solvers.solver import average_in, dual_weight
-from pdajax._trees import PyTree, Scalar, Schedule, cast_like, flatten, length, take, unflatten, widened, working_dtype
+from pdajax._solvers.pda import PDA, gibbs_factor
+from pdajax._solvers.solver import dual_weight
+from pdajax._trees import PyTree, Scalar, Schedule, cast_like, flatten, length, unflatten
 
 __all__ = ["Params", "init_params", "loss", "mfld", "pda", "suggest"]
+
+PROBES = 8  # power iterations for the largest curvature
+PROBE_LENGTH = 0.25  # as a share of a particle's thermal motion along that curvature
+STABLE = 0.25  # η·Λ: an eighth of that at which the update diverges, as Λ may grow during the run
+ACCURATE = 0.05  # η·μ, at which the variance along the regulariser's curvature μ is 2.5% too large
 
 
 class Params(NamedTuple):
@@ -44,29 +45,43 @@ class _State(NamedTuple):
     seed: Array
 
 
-def init_params(problem: Problem, particles: PyTree) -> Params:
-    """The particles, with a dual vector of zeros."""
-    if is_stream(problem):
-        raise ValueError("The dual has one entry for each example, so it needs finite data. For a Stream, use solve.")
+def init_params(problem: Problem | Mixture, particles: PyTree) -> Params:
+    """The particles, with the dual vector that PDA starts from: zeros, for a `Problem`."""
+    problem, particles = _prepared(problem, particles)
+    return Params(jax.tree.map(jnp.asarray, particles), _first_dual(particles, problem))
+
+
+@compiled
+def _first_dual(particles: PyTree, problem: Problem | Mixture) -> Array:
+    objective = objective_of(problem, particles)
+    return objective.first_dual(objective.outputs(flatten(particles)))
+
+
+def _prepared(problem: Any, particles: PyTree) -> tuple[Any, PyTree]:
     problem, particles = prepare(problem, particles, gibbs=True)
-    x, output = prepare_inputs(problem.neuron, particles, problem.data[0])
-    return Params(jax.tree.map(jnp.asarray, particles), jnp.zeros((length(x), *output), working_dtype(particles)))
+    if dual_shape(problem, particles) is None:
+        raise ValueError(
+            "The dual has one entry for each example, so it needs a Mixture, or a Problem on finite data. "
+            "For a Stream, an Interaction or a Functional, use solve or pdajax.optax.mfld."
+        )
+    if not objective_of(problem, particles).space.free.all():
+        raise ValueError("optax adds each update as it is, so it can't keep particles in a domain: use solve.")
+    if getattr(problem, "free_mass", False):
+        raise ValueError("Only ConicDescent takes free_mass.")
+    return problem, particles
 
 
-def _check_params(params: Any, needs: str) -> None:
-    if params is None:
-        raise ValueError(f"{needs} needs the parameters: call update(grads, state, params).")
+def _prepared_params(params: Params, problem: Any, needs: str) -> tuple[Params, Any]:
     if not isinstance(params, Params):
-        raise ValueError(f"{needs} needs the parameters from pdajax.optax.init_params(problem, particles).")
-
-
-def _prepared(params: Params, problem: Problem, needs: str) -> tuple[Params, Problem]:
-    _check_params(params, needs)
-    problem, particles = prepare(problem, params.particles, gibbs=True)
+        raise ValueError(
+            f"{needs} needs the Params from pdajax.optax.init_params(problem, particles). "
+            "If your model keeps their two parts apart, pass pdajax.optax.Params(particles, dual)."
+        )
+    problem, particles = _prepared(problem, params.particles)
     return Params(particles, prepare_dual(problem, particles, params.dual)), problem
 
 
-def loss(params: Params, problem: Problem, indices: Array | None = None) -> Array:
+def loss(params: Params, problem: Problem | Mixture, indices: Array | None = None) -> Array:
     """The energy `risk + λ₁·mean r(θ)`, with the surrogate gradient that `pda` needs.
 
     For each particle that gradient is `∇f` at `c = 1`, and for the dual it is `g − ℓ′(z, y)`.
@@ -76,7 +91,7 @@ def loss(params: Params, problem: Problem, indices: Array | None = None) -> Arra
         problem: The problem that they were made for.
         indices: The rows of a minibatch. The value and the gradient are then unbiased estimates from those rows.
     """
-    params, problem = _prepared(params, problem, "pdajax.optax.loss")
+    params, problem = _prepared_params(params, problem, "pdajax.optax.loss")
     if indices is not None:
         indices = _checked_indices(indices, len(params.dual))
     value, gradient = _surrogate(*lax.stop_gradient((params, problem)), indices)
@@ -94,15 +109,35 @@ def _checked_indices(indices: Any, n: int) -> Array:
     return jnp.asarray(indices)
 
 
-@compiled()
-def _surrogate(params: Params, problem: Problem, indices: Array | None) -> tuple[Array, Params]:
-    (particles, dual), rows = params, ... if indices is None else indices
-    x, y = take(problem.data, rows)
-    z = outputs(problem.neuron, widened(particles), x)
-    gradient = linear_potential(problem, x, dual[rows], flatten(particles), particles)[1] / problem.lambda2
-    slope = average_in(jnp.zeros_like(dual), slopes(problem, z, y), rows, jnp.ones((), z.dtype))
-    value = risk(problem, z, y) + problem.lambda1 * mean_penalty(problem, particles)
-    return value, Params(unflatten(gradient, particles), dual - slope)
+@compiled
+def _surrogate(params: Params, problem: Problem | Mixture, indices: Array | None) -> tuple[Array, Params]:
+    (particles, dual), objective = params, objective_of(problem, params.particles)
+    batch, theta = objective if indices is None else objective.take(indices), flatten(particles)
+    risk, z = batch.measure(theta)
+    gradient = batch.potential(dual[batch.rows])(theta)[1] / problem.lambda2
+    aim = objective.average_in(dual, batch.slopes(z), batch.rows, jnp.ones((), z.dtype))
+    energy = risk + problem.lambda1 * objective.penalties(theta).mean()
+    return energy, Params(unflatten(gradient, particles), dual - aim)
+
+
+def _dual_index(params: PyTree) -> int:
+    """Which leaf is the dual. Flax and `optax.partition` wrap `Params` in containers of their own, so go by name."""
+    if params is None:
+        raise ValueError("pdajax.optax.pda needs the parameters: call update(grads, state, params).")
+    paths = [[keystr((key,), simple=True) for key in path] for path, _ in jax.tree.leaves_with_path(params)]
+    duals = sorted((path.index("dual"), index) for index, path in enumerate(paths) if "dual" in path)
+    others = [path for index, path in enumerate(paths) if not duals or index != duals[0][1]]
+    if not duals or not others or any("particles" not in path for path in others):
+        raise ValueError(
+            "pdajax.optax.pda trains the Params from pdajax.optax.init_params(problem, particles), or a model "
+            "that holds just their two parts, under the names particles and dual."
+        )
+    return duals[0][1]
+
+
+def _check_step(step_size: Any) -> None:
+    """`inject_hyperparams` passes a schedule's present value as an array, and that may be 0."""
+    as_schedule("step_size", step_size, np.float32, allow_zero=isinstance(step_size, jax.Array))
 
 
 def pda(
@@ -121,49 +156,62 @@ def pda(
     check_key(key)
     if np.ndim(inner_steps) or not isinstance(inner_steps, jax.Array):  # `inject_hyperparams` traces it
         check_count("inner_steps", inner_steps)
-    as_schedule("step_size", step_size, np.float32)
+    _check_step(step_size)
     as_scalar("offset", offset, np.float32, allow_zero=True)
 
-    def init(params: Params) -> _State:
-        _check_params(params, "pdajax.optax.pda")
+    def init(params: PyTree) -> _State:
+        _dual_index(params)
         return _State(jnp.int32(0), raw_seed(key))
 
-    def update(grads: Params, state: _State, params: Params | None = None) -> tuple[Params, _State]:
-        _check_params(params, "pdajax.optax.pda")
+    def update(grads: PyTree, state: _State, params: PyTree = None, **_: Any) -> tuple[PyTree, _State]:
+        (leaves, structure), index = jax.tree.flatten(grads), _dual_index(params)
+        by_dual, gradient = leaves.pop(index), flatten(leaves)
         cycle, phase = jnp.divmod(state.step, jnp.asarray(inner_steps, jnp.int32) + 1)
-        gradient = flatten(grads.particles)
-        s, step = (at_step(cycle + 1 + offset, cycle, gradient.dtype), at_step(step_size, cycle + 1, gradient.dtype))
-        for_noise, _ = step_keys(key_for(state.seed, Purpose.SAMPLER, cycle + 1), phase - 1)
-        move = langevin_move(gibbs_factor(s) * gradient, normal_like(for_noise, gradient), step, 1.0)
-        updates = Params(unflatten((phase > 0) * move, grads.particles), (phase == 0) * -dual_weight(s) * grads.dual)
-        return cast_like(updates, grads), state._replace(step=state.step + 1)
+        s = at_step(offset, cycle, gradient.dtype) + (cycle + 1).astype(gradient.dtype)
+        noise = normal_like(step_keys(key_for(state.seed, Purpose.SAMPLER, cycle + 1), phase - 1)[0], gradient)
+        move = langevin_move(gibbs_factor(s) * gradient, noise, at_step(step_size, cycle + 1, gradient.dtype), 1.0)
+        updates = unflatten(jnp.where(phase > 0, move, 0), leaves)
+        updates.insert(index, jnp.where(phase == 0, -dual_weight(s) * by_dual, 0))
+        return cast_like(jax.tree.unflatten(structure, updates), grads), state._replace(step=state.step + 1)
 
-    return optax.GradientTransformation(init, update)
+    return optax.GradientTransformationExtraArgs(init, update)
 
 
-def suggest(params: Params, problem: Problem, *, key: Array) -> dict[str, Array]:
+def suggest(params: Params, problem: Problem | Mixture, *, key: Array) -> dict[str, Array]:
     """A safe `step_size` and `offset`, to pass on as `pda(**suggest(...), inner_steps=..., key=...)`.
 
     The step is fixed for the whole run, so it comes from the curvature at the present loss derivatives, which
     are usually at their largest at the start.
     """
     check_key(key)
-    params, problem = _prepared(params, problem, "pdajax.optax.suggest")
-    return _suggest(params.particles, problem, key)
+    params, problem = _prepared_params(params, problem, "pdajax.optax.suggest")
+    offset = PDA().init(problem, params.particles, key=key).offset
+    return {"step_size": _fixed_step(params.particles, problem, key), "offset": offset}
 
 
-@compiled()
-def _suggest(particles: PyTree, problem: Problem, key: Array) -> dict[str, Array]:
-    (x, y), theta, seed = problem.data, flatten(particles), raw_seed(key)
-    target = gibbs_target(
-        problem, x, slopes(problem, outputs(problem.neuron, widened(particles), x), y), 1.0, particles
-    )
-    key = key_for(seed, Purpose.START)
-    chain, _ = probe(target, theta, target.evaluate(theta, key)[1], start_chain(theta, 1.0, key), key)
-    return {
-        "step_size": jnp.minimum(0.25 / chain.curvature, 0.05 / target.confinement),
-        "offset": measure_offset(problem, particles, None, key_for(seed, Purpose.OFFSET)),
-    }
+def _largest_curvature(potential: Potential, theta: Array, temperature: Scalar, least: Array, key: Array) -> Array:
+    """By power iteration on each particle. Secants over part of a move see a kink, as a Hessian would not."""
+    gradient = potential(theta)[1]
+    rounding = jnp.finfo(theta.dtype).eps ** 0.5 * jnp.linalg.norm(theta, axis=1, keepdims=True)
+
+    def iterate(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        direction, curvature = carry
+        reach = jnp.maximum(PROBE_LENGTH * jnp.sqrt(temperature / curvature), rounding)
+        change = potential(theta + reach * direction / jnp.linalg.norm(direction, axis=1, keepdims=True))[1] - gradient
+        secant = jnp.linalg.norm(change, axis=1, keepdims=True) / reach
+        return jnp.where(secant > 0, change, direction), jnp.maximum(secant, least)
+
+    start = normal_like(key_for(raw_seed(key), Purpose.START), theta), least + 0 * rounding
+    return lax.fori_loop(0, PROBES, iterate, start)[1].max()
+
+
+@compiled
+def _fixed_step(particles: PyTree, problem: Problem | Mixture, key: Array) -> Array:
+    objective, theta = objective_of(problem, particles), flatten(particles)
+    confinement = objective.confinement(theta)
+    least = jnp.where(confinement > 0, confinement, problem.lambda1)
+    curvature = _largest_curvature(objective.first_variation(theta), theta, problem.lambda2, least, key)
+    return problem.lambda2 * jnp.minimum(STABLE / curvature, ACCURATE / confinement)
 
 
 def mfld(step_size: Scalar | Schedule, *, lambda2: Scalar, key: Array) -> optax.GradientTransformation:
@@ -177,17 +225,22 @@ def mfld(step_size: Scalar | Schedule, *, lambda2: Scalar, key: Array) -> optax.
         key: A JAX random key.
     """
     check_key(key)
-    as_schedule("step_size", step_size, np.float32)
+    _check_step(step_size)
     as_scalar("lambda2", lambda2, np.float32, allow_zero=True)
 
     def init(params: PyTree) -> _State:
-        check_rows(params=params)
+        if jax.tree.leaves(params):  # `optax.partition` may give it none
+            check_rows(params=params)
         return _State(jnp.int32(0), raw_seed(key))
 
-    def update(grads: PyTree, state: _State, params: PyTree = None) -> tuple[PyTree, _State]:
-        t, gradient = state.step + 1, length(grads) * flatten(grads)
+    def update(grads: PyTree, state: _State, params: PyTree = None, **_: Any) -> tuple[PyTree, _State]:
+        t = state.step + 1
+        if not jax.tree.leaves(grads):
+            return grads, state._replace(step=t)
+        gradient = length(grads) * flatten(grads)
         noise = normal_like(key_for(state.seed, Purpose.SAMPLER, t), gradient)
-        move = langevin_move(gradient, noise, at_step(step_size, t, gradient.dtype), lambda2)
+        step, temperature = at_step(step_size, t, gradient.dtype), jnp.asarray(lambda2, gradient.dtype)
+        move = langevin_move(gradient, noise, step, temperature)
         return cast_like(unflatten(move, grads), grads), state._replace(step=t)
 
-    return optax.GradientTransformation(init, update)
+    return optax.GradientTransformationExtraArgs(init, update)

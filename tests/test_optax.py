@@ -1,15 +1,18 @@
 """The optax transformations, alone and composed."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import nnx, serialization
 from flax.training.train_state import TrainState
 from sklearn.linear_model import Ridge
 
 import pdajax
-from pdajax.optax import init_params, loss, mfld, pda, suggest
+from pdajax.optax import Params, init_params, loss, mfld, pda, suggest
 from support import KEY, PROBLEM, assert_mean, assert_optimal, published_pda, start
 from test_pda import ridge
 
@@ -82,6 +85,76 @@ def test_mfld_has_the_stationary_variance(step):
     assert_mean(jax.lax.fori_loop(0, 100, body, (theta, tx.init(theta)))[0] ** 2, 0.3 / (1 - step / 2))
 
 
+def updates_of(tx, params, count, **extra):
+    state, moves = tx.init(params), []
+    for _ in range(count):
+        updates, state = tx.update(jax.tree.map(jnp.ones_like, params), state, params, **extra)
+        moves.append(updates)
+    return moves
+
+
+def test_a_schedule_at_zero_moves_nothing():
+    """Ours count from 1, and injected ones from 0."""
+    theta, injected = jnp.zeros(4), optax.inject_hyperparams(mfld, static_args="key")
+    warm_up, decay = optax.linear_schedule(0, 0.1, 2), optax.cosine_decay_schedule(0.1, 2)
+    for make, schedule, moving in [
+        (mfld, decay, [1, 0, 0]),
+        (injected, decay, [1, 1, 0]),
+        (injected, warm_up, [0, 1, 1]),
+    ]:
+        moves = np.array(updates_of(make(schedule, lambda2=0.1, key=KEY), theta, 3))
+        assert np.isfinite(moves).all() and moves.any(axis=1).tolist() == moving
+    tx = optax.inject_hyperparams(pda, static_args="key")(decay, inner_steps=2, key=KEY)
+    assert [move.particles.any() for move in updates_of(tx, Params(theta, theta), 3)] == [False, True, False]
+
+
+def test_extra_arguments_and_an_empty_partition_are_taken_as_sgd_takes_them():
+    theta, noisy = jnp.zeros(4), mfld(0.1, lambda2=0.1, key=KEY)
+    np.testing.assert_array_equal(updates_of(noisy, theta, 1, value=1.0), updates_of(noisy, theta, 1))
+    tx = optax.partition({"mfld": noisy, "pda": pda(**PLAIN), "sgd": optax.sgd(0.5)}, {"bias": "sgd", "layer": "pda"})
+    (move,) = updates_of(tx, {"bias": theta, "layer": Params(theta, theta)}, 1, value=1.0)
+    np.testing.assert_allclose([move["bias"], move["layer"].dual], [theta - 0.5, theta - 1])
+
+
+class Apart(nnx.Module):
+    def __init__(self, params):
+        self.particles, self.dual = nnx.Param(params.particles), nnx.Param(params.dual)
+
+    def params(self):
+        return Params(self.particles[...], self.dual[...])
+
+
+class Whole(nnx.Module):
+    def __init__(self, params):
+        self.layer = nnx.Param(params)
+
+    def params(self):
+        return self.layer.get_value()
+
+
+@pytest.mark.parametrize("kind", [Apart, Whole])
+def test_in_an_nnx_optimizer(kind):
+    particles = start(count=64)
+    model = kind(init_params(PROBLEM, particles))
+    optimizer = nnx.Optimizer(model, pda(0.02, inner_steps=3, key=KEY), wrt=nnx.Param)
+
+    @nnx.jit
+    def step(model, optimizer):
+        optimizer.update(model, nnx.grad(lambda model: loss(model.params(), PROBLEM))(model))
+
+    for _ in range(20):
+        step(model, optimizer)
+    np.testing.assert_allclose(model.params().particles, published_pda(PROBLEM, particles, 0.02, 3, 5, KEY), atol=1e-4)
+
+
+def test_flax_serialises_a_state_as_the_first_release_wrote_it():
+    tx = pda(**PLAIN)
+    state = tx.init(Params(jnp.zeros(4), jnp.zeros(4)))
+    written = serialization.msgpack_serialize({"step": np.array(7, np.int32), "seed": np.array([1, 2], np.uint32)})
+    loaded = serialization.from_bytes(state, written)
+    assert loaded.step == 7 and serialization.msgpack_restore(serialization.to_bytes(loaded))["seed"].tolist() == [1, 2]
+
+
 def test_errors_say_what_to_do():
     params, tx = init_params(PROBLEM, start(count=8)), pda(**PLAIN)
     with pytest.raises(ValueError, match=r"update\(grads, state, params\)"):
@@ -90,5 +163,7 @@ def test_errors_say_what_to_do():
         tx.update(params.particles, tx.init(params), params.particles)
     with pytest.raises(ValueError, match="out of range"):
         loss(params, PROBLEM, [0, 32])
+    with pytest.raises(ValueError, match="domain: use solve"):
+        init_params(dataclasses.replace(PROBLEM, domain=pdajax.domains.Sphere()), params.particles)
     with pytest.raises(ValueError, match="step_size"):
         pdajax.optax.pda(-1, inner_steps=1, key=KEY)
