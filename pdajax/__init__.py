@@ -5,7 +5,9 @@ from types import ModuleType
 
 from pdajax import datasets, domains, losses, neurons, optax, quadrature
 from pdajax._diagnostics.certificate import certify
+from pdajax._diagnostics.discrepancy import kernel_gradient_discrepancy
 from pdajax._diagnostics.objective import estimate_objective
+from pdajax._diagnostics.variation import first_variation
 from pdajax._gibbs import sample_gibbs
 from pdajax._io.checkpoint import load, save
 from pdajax._particles import init_particles, predict
@@ -41,7 +43,9 @@ __all__ = [
     "datasets",
     "domains",
     "estimate_objective",
+    "first_variation",
     "init_particles",
+    "kernel_gradient_discrepancy",
     "load",
     "losses",
     "neurons",

@@ -48,14 +48,15 @@ class Space:
         self.periodic = np.repeat([isinstance(d, Torus) for d in self.domains], self.sizes)
         self.dimension = sum(self.sizes) - sum(isinstance(d, Sphere) for d in self.domains)
 
-    def _blocks(self, matrix: Array) -> list[Array]:
+    def blocks(self, matrix: Array) -> list[Array]:
+        """The columns of each leaf."""
         return list(lax.split(matrix, self.sizes, axis=1))
 
     def _by_leaf(self, method: str, *matrices: Array) -> Array:
         """A domain's method on its columns. Free columns keep those of the last matrix."""
         if self.free.all():
             return matrices[-1]
-        leaves = zip(self.domains, *map(self._blocks, matrices), strict=True)
+        leaves = zip(self.domains, *map(self.blocks, matrices), strict=True)
         return jnp.concatenate([getattr(d, method)(*blocks) if d else blocks[-1] for d, *blocks in leaves], axis=1)
 
     def project(self, theta: Array) -> Array:
@@ -74,13 +75,13 @@ class Space:
         """Travel by a tangent `shift`: round a torus, along a great circle, and off walls. A sampler moves so."""
         if self.free.all():
             return theta + shift, _unchanged
-        leaves = zip(self.domains, self._blocks(theta), self._blocks(shift), strict=True)
+        leaves = zip(self.domains, self.blocks(theta), self.blocks(shift), strict=True)
         moves: list[tuple[Array, Callable[[Array], Array]]] = [
             d._move(block, by) if d else (block + by, _unchanged) for d, block, by in leaves
         ]
 
         def transport(vector: Array) -> Array:
-            pairs = zip(moves, self._blocks(vector), strict=True)
+            pairs = zip(moves, self.blocks(vector), strict=True)
             return jnp.concatenate([carry(block) for (_, carry), block in pairs], axis=1)
 
         return jnp.concatenate([end for end, _ in moves], axis=1), transport

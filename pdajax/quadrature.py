@@ -1,4 +1,4 @@
-"""Exact answers on a grid, for particles of at most three numbers. Computed in float64, whatever JAX's setting."""
+"""Exact answers on a grid, for particles that move in at most three dimensions. They are computed in float64."""
 
 import functools
 from collections.abc import Callable
@@ -8,38 +8,47 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from pdajax._checks import as_arrays, as_scalar, check_count
-from pdajax._network import TILE_ENTRIES, activations, map_tiles, sum_tiles
-from pdajax._prepare import prepare, prepare_inputs
-from pdajax._problem import Problem, is_stream, prior_scale
-from pdajax._risk import bend, penalties, risk, slopes
-from pdajax._trees import PyTree, flatten, length, unflatten
+from pdajax._objectives.prepare import dual_shape, prepare
+from pdajax._problem import AnyProblem, Functional, Interaction, Mixture, Problem, Stream
+from pdajax._quadrature.gibbs import Figures, gibbs, optimum, prior
+from pdajax._quadrature.grid import Grid, make_grid
+from pdajax._quadrature.risks import MOST_OUTPUTS, OnExamples, Risk, on_pairs
+from pdajax._space import Space
+from pdajax._trees import PyTree
 
 __all__ = ["Exact", "pda", "solve"]
 
-POINTS = {1: (401, 25601), 2: (101, 1601), 3: (41, 161)}  # on each axis: to begin with, and at most
-MOST_OUTPUTS = 5000  # Newton's method holds a square matrix of this side
+FIRST_POINTS = {1: 401, 2: 101, 3: 41}  # on each axis, by dimension
+FIRST_POINTS_FOR_PAIRS = {1: 401, 2: 33, 3: 17}  # few enough in all that any kernel can be factored
+MOST_POINTS = {1: 25601, 2: 1601, 3: 161}
+FIRST_RADIUS = 8  # in the prior's standard deviations, or in units of 1 where there is no prior
+WIDENING = 1.4
+MOST_GRIDS = 24
 EDGE_MASS = 1e-9  # allowed on the grid's boundary
 COARSE_ERROR = 1e-3  # allowed in the mass on every other point. For a smooth density the error is far smaller.
+LARGEST_SHARE = 0.25  # of the mass that one point may hold, for each dimension
 
 
 @dataclass(frozen=True, kw_only=True)
 class Exact:
     """A density on a grid, and its exact figures, as float64 NumPy arrays.
 
-    From `pda`, all but `grid` and `density` have a first axis for `t = 0, …, num_steps`.
+    From `pda`, the figures down to `dual` have a first axis for `t = 0, …, num_steps`.
 
     Attributes:
         objective: `risk + λ₁·regularizer + λ₂·negative_entropy`.
-        risk: The mean loss.
+        risk: The energy without the regulariser, such as the mean loss.
         regularizer: `E r(θ)`.
         negative_entropy: `E log q`.
-        predictions: `E h(θ, xᵢ)` for each example.
-        dual: `g`.
-        grid: The points on each axis.
-        density: `q`, with one axis for each number in a particle, in the order of `jax.tree.leaves`.
+        predictions: What `predict` gives for each example. An `Interaction` has none.
+        dual: `g`. An `Interaction` has none.
+        grid: The points on the first axis. Without a domain, every axis has the same.
+        density: `q`, with one axis for each number in a particle, in the order of `jax.tree.leaves`. A leaf on a
+            sphere has one axis fewer: its polar angle, if it has one, and then its azimuth.
+        points: The particle at each entry of `density`, with its numbers side by side on a last axis.
+        mass: The probability that each of `points` stands for. An expectation is `np.sum(mass * f(points))`.
     """
 
     objective: np.ndarray
@@ -50,153 +59,139 @@ class Exact:
     dual: np.ndarray
     grid: np.ndarray
     density: np.ndarray
+    points: Any = None
+    mass: Any = None
 
 
-def solve(problem: Problem, *, like: PyTree, radius: float | None = None, num_points: int | None = None) -> Exact:
+def solve(
+    problem: Problem | Mixture | Interaction,
+    *,
+    like: PyTree,
+    radius: float | None = None,
+    num_points: int | None = None,
+) -> Exact:
     """The optimum, by Newton's method on the dual.
 
     Args:
-        problem: A problem on finite data, with both λ positive.
+        problem: A `Problem` on finite data, a `Mixture`, or an `Interaction` with `convex=True` and a finite
+            kernel. λ₂ must be positive. So must λ₁, unless a domain or an `Interaction`'s potential confines θ.
         like: One particle.
-        radius: The grid spans `[−radius, radius]` on each axis. `None` widens it until it holds the mass.
-        num_points: The points on each axis. `None` adds points until they resolve the density.
+        radius: The grid spans `[−radius, radius]` for each number that has no domain. `None` widens it until it
+            holds the mass.
+        num_points: The points on each axis, or one fewer in a domain. `None` adds points until they resolve the
+            density.
 
     Raises:
         ValueError: The grid doesn't hold the mass or resolve the density.
+
+    Example:
+        ```python
+        exact = pdajax.quadrature.solve(problem, like=jnp.zeros(2))
+        mean = (exact.mass[..., None] * exact.points).sum(axis=(0, 1))
+        ```
     """
-    return _on_a_good_grid(_newton, problem, like, radius, num_points)
+    return _on_a_good_grid(_optimum, problem, like, radius, num_points)
 
 
 def pda(
-    problem: Problem, *, like: PyTree, num_steps: int, radius: float | None = None, num_points: int | None = None
+    problem: Problem | Mixture,
+    *,
+    like: PyTree,
+    num_steps: int,
+    radius: float | None = None,
+    num_points: int | None = None,
 ) -> Exact:
     """The iterates of PDA with `offset=0` and exact inner solves, from the prior. Other arguments as in `solve`."""
     check_count("num_steps", num_steps)
+    if isinstance(problem, Interaction):
+        raise TypeError("PDA needs a dual, which an Interaction lacks. For its optimum, use quadrature.solve.")
     return _on_a_good_grid(functools.partial(_iterates, num_steps=num_steps), problem, like, radius, num_points)
 
 
-def _points(grid: Array, like: PyTree) -> Array:
-    axes = jnp.meshgrid(*[grid] * flatten(like).shape[1], indexing="ij")
-    return jnp.stack([axis.ravel() for axis in axes], axis=1)
+def _with_faults(q: Figures, grid: Grid) -> Figures:
+    """Add the mass on the grid's edge, and a measure of how poorly the grid resolves the density."""
+    cube = np.asarray(q["mass"]).reshape([len(axis.nodes) for axis in grid.axes])
+    marginals = [np.moveaxis(cube, k, 0).reshape(len(axis.nodes), -1).sum(axis=1) for k, axis in enumerate(grid.axes)]
+    edge = sum(marginal[~axis.inside].sum() for marginal, axis in zip(marginals, grid.axes, strict=True))
+    errors = [abs(marginal @ axis.coarse - 1) for marginal, axis in zip(marginals, grid.axes, strict=True)]
+    spike = cube.max() / LARGEST_SHARE**cube.ndim  # two equal neighbours would pass the coarse rule
+    return q | {"mass": cube, "edge": edge, "coarse": np.max([*errors, COARSE_ERROR * spike])}
 
 
-def _features(problem: Problem, theta: Array, like: PyTree) -> Array:
-    return activations(problem.neuron, unflatten(theta, like), problem.data[0]).reshape(len(theta), -1)
+def _optimum(risk: Risk, grid: Grid) -> Figures:
+    return _with_faults(optimum(risk, jnp.asarray(grid.volumes)), grid)
 
 
-def _integrate(function: Callable[[Array, Array], Array], theta: Array, mass: Array, shape: tuple[int, ...]) -> Array:
-    """The sum of `function(points, their mass)`, a tile of points at a time."""
-    most = max(TILE_ENTRIES // shape[0], 1)
-    return sum_tiles(lambda rows, fresh: function(rows[0], fresh * rows[1]), (theta, mass), most, jnp.zeros(shape))
-
-
-@jax.jit
-def _gibbs(problem: Problem, like: PyTree, grid: Array, dual: Array, c: Array | float) -> dict[str, Array]:
-    """The Gibbs distribution of `dual`, its figures, and two measures of the grid's faults."""
-    theta = _points(grid, like)
-    size, penalty = theta.shape[1], penalties(problem, theta, like)
-    fit = map_tiles(
-        lambda tile: _features(problem, tile, like) @ dual.ravel(), theta, max(TILE_ENTRIES // dual.size, 1)
-    )
-    log_mass = jax.nn.log_softmax(-c / problem.lambda2 * (fit / len(dual) + problem.lambda1 * penalty))
-    mass, log_cell = jnp.exp(log_mass), size * jnp.log(grid[1] - grid[0])
-    z = _integrate(lambda tile, w: w @ _features(problem, tile, like), theta, mass, (dual.size,)).reshape(dual.shape)
-    mean_loss, regularizer = risk(problem, z, problem.data[1]), mass @ penalty
-    negative_entropy = jnp.where(mass > 0, mass * log_mass, 0).sum() - log_cell
-    cube = mass.reshape((len(grid),) * size)
-    halves = [2 * jnp.moveaxis(cube, axis, 0)[::2].sum() for axis in range(size)]
-    return {
-        "objective": mean_loss + problem.lambda1 * regularizer + problem.lambda2 * negative_entropy,
-        "risk": mean_loss,
-        "regularizer": regularizer,
-        "negative_entropy": negative_entropy,
-        "predictions": z,
-        "dual": dual,
-        "density": cube / jnp.exp(log_cell),
-        "edge": 1 - cube[(slice(1, -1),) * size].sum(),
-        "coarse": jnp.maximum(jnp.abs(jnp.stack(halves) - 1).max(), COARSE_ERROR * mass.max() / 0.25**size),
-        "residual": slopes(problem, z, problem.data[1]) - dual,
-    }
-
-
-@jax.jit
-def _newton_step(problem: Problem, like: PyTree, grid: Array, q: dict[str, Array]) -> Array:
-    """`(I + ℓ″·Cov(h)/(nλ₂))⁻¹ (ℓ′(z) − g)`."""
-    z, shape = q["predictions"], (q["dual"].size,) * 2
-
-    def moments(tile: Array, mass: Array) -> Array:
-        deviation = _features(problem, tile, like) - z.reshape(1, -1)
-        return deviation.T @ (mass[:, None] * deviation)
-
-    covariance = _integrate(moments, _points(grid, like), q["density"].ravel() / q["density"].sum(), shape)
-    bent = jax.vmap(bend(problem, z, problem.data[1]))(covariance.reshape(-1, *z.shape)).reshape(shape).T
-    return jnp.linalg.solve(jnp.eye(z.size) + bent / (len(z) * problem.lambda2), q["residual"].ravel()).reshape(z.shape)
-
-
-def _newton(problem: Problem, like: PyTree, grid: Array, zero: Array) -> dict[str, Any]:
-    q = _gibbs(problem, like, grid, zero, 1.0)
-    first = error = np.linalg.norm(q["residual"])
-    for _ in range(200):
-        step = _newton_step(problem, like, grid, q)
-        trials = (_gibbs(problem, like, grid, q["dual"] + 0.5**k * step, 1.0) for k in range(30))
-        better = next((trial for trial in trials if np.linalg.norm(trial["residual"]) < error), None)
-        if better is None:
-            break
-        q, error = better, np.linalg.norm(better["residual"])
-        if error <= 1e-11 * first:
-            break
-    return q | {"stalled": not error <= 1e-8 * first + 1e-12}
-
-
-def _iterates(problem: Problem, like: PyTree, grid: Array, zero: Array, num_steps: int) -> dict[str, Any]:
-    q, rows = _gibbs(problem, like, grid, zero, 1.0), []
+def _iterates(risk: Risk, grid: Grid, num_steps: int) -> Figures:
+    volumes, rows = jnp.asarray(grid.volumes), []
+    q = _with_faults(prior(risk, volumes), grid)
     for t in range(1, num_steps + 1):
-        rows.append(q | {"density": None})
-        q = _gibbs(problem, like, grid, q["dual"] + 2 / (t + 1) * q["residual"], t / (t + 2))
-    return jax.tree.map(lambda *values: np.stack(values), *rows, q | {"density": None}) | {"density": q["density"]}
+        rows.append(q | {"mass": None})
+        q = _with_faults(gibbs(risk, volumes, q["dual"] + 2 / (t + 1) * (q["slopes"] - q["dual"]), t / (t + 2)), grid)
+    return jax.tree.map(lambda *values: np.stack(values), *rows, q | {"mass": None}) | {"mass": q["mass"]}
 
 
-def _prepared(problem: Problem, like: PyTree) -> tuple[Problem, PyTree, Array]:
-    if is_stream(problem):
-        raise ValueError("Quadrature needs finite data, not a Stream.")
+def _prepared(problem: AnyProblem, like: PyTree) -> tuple[Any, PyTree, Space]:
+    match problem:
+        case Functional():
+            raise TypeError(
+                "Quadrature needs the risk of points with unequal masses, and needs it to be convex; a Functional "
+                "gives neither. State the objective as a Problem, a Mixture or an Interaction."
+            )
+        case Interaction(convex=False):
+            raise ValueError("Quadrature needs convex=True, or the density it finds may be only a local optimum.")
+        case Problem(data=Stream()):
+            raise ValueError("Quadrature needs finite data, not a Stream.")
+        case Problem(free_mass=True):
+            raise ValueError("Quadrature finds a probability density, so it can't take free_mass.")
     like = jax.tree.map(lambda leaf: np.zeros((1, *leaf.shape)), as_arrays("like", like))
-    problem, like = prepare(problem, like, gibbs=True)
-    if (size := flatten(like).shape[1]) not in POINTS:
-        raise ValueError(f"Quadrature is for particles of at most 3 numbers, but like has {size}.")
-    x, output = prepare_inputs(problem.neuron, like, problem.data[0])
-    zero = jnp.zeros((length(x), *output))
-    if zero.size > MOST_OUTPUTS:
-        raise ValueError(f"Quadrature is for at most {MOST_OUTPUTS} examples × outputs, but there are {zero.size}.")
-    return problem, like, zero
+    problem, like = prepare(problem, like, gibbs=not isinstance(problem, Interaction))
+    as_scalar("lambda2", problem.lambda2, np.float64)
+    space = Space(problem.domain, like)
+    if space.dimension not in MOST_POINTS:
+        raise ValueError(f"Quadrature is for at most 3 dimensions, but these particles move in {space.dimension}.")
+    if (outputs := np.prod(dual_shape(problem, like) or 0)) > MOST_OUTPUTS:
+        raise ValueError(f"Quadrature is for at most {MOST_OUTPUTS} examples × outputs, but there are {outputs}.")
+    return problem, like, space
 
 
+def _exact(q: Figures, grid: Grid) -> Exact:
+    names = "objective", "risk", "regularizer", "negative_entropy", "predictions", "dual", "mass"
+    shape = q["mass"].shape
+    return Exact(
+        grid=grid.axes[0].nodes,
+        density=q["mass"] / grid.volumes.reshape(shape),
+        points=grid.points.reshape(*shape, -1),
+        **{name: np.asarray(q[name])[()] for name in names},
+    )
+
+
+@jax.enable_x64(True)
 def _on_a_good_grid(
-    compute: Any, problem: Problem, like: PyTree, radius: float | None, num_points: int | None
+    compute: Callable[[Risk, Grid], Figures], stated: AnyProblem, like: PyTree, radius: Any, num_points: int | None
 ) -> Exact:
-    with jax.enable_x64(True):
-        problem, like, zero = _prepared(problem, like)
-        points, most = POINTS[flatten(like).shape[1]]
-        if num_points is not None:
-            check_count("num_points", num_points)
-            points = most = max(num_points, 3)
-        reach = float(8 * prior_scale(problem) if radius is None else as_scalar("radius", radius, np.float64))
-        for _ in range(24):
-            grid = np.linspace(-reach, reach, points)
-            q = compute(problem, like, grid, zero)
-            if not np.max(q["edge"]) <= EDGE_MASS:
-                fault, reach = (
-                    f"doesn't hold the mass: {np.max(q['edge']):.1e} of it is on the edge. Raise radius",
-                    1.4 * reach,
-                )
-                if radius is not None:
-                    break
-            elif not np.max(q["coarse"]) <= COARSE_ERROR or q.get("stalled"):
-                fault, points = (
-                    "doesn't resolve the density. Raise num_points or lambda2, or lower radius",
-                    2 * points - 1,
-                )
-                if points > most:
-                    break
-            else:
-                return Exact(grid=grid, **{n: np.asarray(q[n])[()] for n in Exact.__annotations__ if n != "grid"})
-    raise ValueError(f"A grid of {len(grid)} points on [{grid[0]:.3g}, {grid[-1]:.3g}] {fault}.")
+    problem, like, space = _prepared(stated, like)
+    pairs = isinstance(problem, Interaction)
+    count, most = (FIRST_POINTS_FOR_PAIRS if pairs else FIRST_POINTS)[space.dimension], MOST_POINTS[space.dimension]
+    if num_points is not None:
+        check_count("num_points", num_points)
+        count = most = max(num_points, 3)
+    scale = (problem.lambda2 / (2 * problem.lambda1)) ** 0.5 if problem.lambda1 > 0 else 1
+    reach = float(FIRST_RADIUS * scale if radius is None else as_scalar("radius", radius, np.float64))
+    for _ in range(MOST_GRIDS):
+        grid = make_grid(space, reach, count)
+        q = compute((on_pairs if pairs else OnExamples)(problem, like, jnp.asarray(grid.points)), grid)
+        tried = f"A grid of {count} points on " + (f"[{-reach:.3g}, {reach:.3g}]" if space.free.any() else "each axis")
+        if not np.max(q["edge"]) <= EDGE_MASS:
+            fault = f"doesn't hold the mass: {np.max(q['edge']):.1e} of it is on the edge. Raise radius"
+            reach *= WIDENING
+            if radius is not None:
+                break
+        elif not np.max(q["coarse"]) <= COARSE_ERROR or q.get("stalled"):
+            fault = "doesn't resolve the density. Raise num_points or lambda2" + ", or lower radius" * any(space.free)
+            count = 2 * count - 1
+            if count > most:
+                break
+        else:
+            return _exact(q | ({"predictions": None, "dual": None} if pairs else {}), grid)
+    raise ValueError(f"{tried} {fault}.")

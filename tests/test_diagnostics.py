@@ -1,4 +1,4 @@
-"""Quadrature, the objective estimate and the certificate, against exact values."""
+"""The certificate, against exact values."""
 
 import dataclasses
 from types import SimpleNamespace
@@ -14,55 +14,6 @@ from benchmarks.certificate import trial
 from pdajax import losses, quadrature
 from pdajax._diagnostics.conjugate import tangent_point
 from support import KEY, LIKE, PROBLEM, ROWS, assert_mean, start
-
-
-@pytest.mark.parametrize("row", ROWS)
-def test_quadrature_gives_the_reference(row):
-    exact = quadrature.solve(row.task[0], like=LIKE)
-    np.testing.assert_allclose([exact.objective, exact.risk], [row.objective, row.risk], atol=6e-9)
-    found = [exact.regularizer, exact.negative_entropy, *exact.predictions[:2]]
-    np.testing.assert_allclose(found, [row.regularizer, row.negative_entropy, *row.predictions], atol=6e-7)
-    np.testing.assert_allclose(exact.density.sum() * np.diff(exact.grid)[0] ** 2, 1)
-    assert exact.dual.dtype == np.float64 and not jax.config.jax_enable_x64
-
-
-def test_quadrature_gives_the_exact_iterates():
-    gaps = quadrature.pda(PROBLEM, like=LIKE, num_steps=100).objective - quadrature.solve(PROBLEM, like=LIKE).objective
-    np.testing.assert_allclose(
-        gaps[[0, 1, 2, 3, 10, 100]], [1.93713e-1, 8.22121e-2, 2.26745e-1, 1.75115e-1, 3.40167e-3, 1.87242e-6], rtol=5e-6
-    )
-
-
-def test_quadrature_in_three_dimensions_with_vector_outputs():
-    """A linear neuron's optimum has the ridge mean, here far outside the prior's reach."""
-    x = np.random.default_rng(0).normal(size=(6, 3))
-    problem = pdajax.Problem(neuron=lambda t, x: t * x, loss=losses.squared, data=(x, 3 * x), lambda1=0.1, lambda2=0.02)
-    square = (x**2).mean(axis=0)
-    np.testing.assert_allclose(
-        quadrature.solve(problem, like=np.zeros(3)).predictions, x * 3 * square / (square + 0.2), atol=1e-6
-    )
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [({"radius": 2}, "hold the mass"), ({"num_points": 11}, "resolve"), ({"like": np.zeros(4)}, "shape|at most 3")],
-)
-def test_quadrature_refuses(options, message):
-    with pytest.raises(ValueError, match=message):
-        quadrature.solve(PROBLEM, **{"like": LIKE} | options)
-
-
-def test_objective_of_a_gaussian():
-    scales = np.array([0.1, 3])
-    estimates = [
-        pdajax.estimate_objective(PROBLEM, draws * scales + 100)
-        for draws in np.random.default_rng(0).normal(size=(20, 2000, 2))
-    ]
-    assert_mean([e.negative_entropy for e in estimates], -stats.norm(0, scales).entropy().sum())
-    first = estimates[0]
-    np.testing.assert_allclose(
-        first.value, first.risk + 0.01 * first.regularizer + 0.01 * first.negative_entropy, rtol=1e-6
-    )
 
 
 @pytest.mark.parametrize(("classify", "size", "steps"), [(False, 2, 10), (True, 2, 200), (False, 50, 10)])

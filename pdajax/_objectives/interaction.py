@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from pdajax._objectives.objective import Field, Objective, Potential, mean_over
 from pdajax._objectives.tiles import map_points, on_pairs, sum_tiles, tile_rows
@@ -19,7 +19,9 @@ class Pairs(Objective):
         super().__init__(problem, like)
         self.convex = problem.convex
 
-    def _kernel(self, a: Array, b: Array) -> Array:
+    def kernel(self, a: Array, b: Array) -> Array:
+        """`k` for two rows."""
+
         def one(row: Array) -> PyTree:
             return jax.tree.map(lambda leaf: leaf[0], unflatten(row[None], self.like))
 
@@ -27,12 +29,18 @@ class Pairs(Objective):
 
     def _pair(self, a: Array, b: Array) -> tuple[Array, Array]:
         """`k` and its gradient in `a`. Where the two coincide, whichever of them is not finite counts as 0."""
-        apart = jnp.any(a != b)
-        return jax.tree.map(lambda v: jnp.where(apart | jnp.isfinite(v), v, 0), jax.value_and_grad(self._kernel)(a, b))
+        apart, evaluate = jnp.any(a != b), jax.value_and_grad(self.kernel)
+        smooth = apart | jnp.isfinite(evaluate(*lax.stop_gradient((a, b)))[1]).all()
+
+        def guarded(tree: PyTree) -> PyTree:
+            """The same values, but no derivative passes through a kink, where it would be NaN."""
+            return jax.tree.map(lambda v: jnp.where(smooth, v, lax.stop_gradient(v)), tree)
+
+        return jax.tree.map(lambda v: jnp.where(apart | jnp.isfinite(v), v, 0), guarded(evaluate(*guarded((a, b)))))
 
     def is_singular(self, theta: Array) -> Array:
         """Whether the kernel is infinite where two particles meet. Weights and bounds then mean nothing."""
-        return ~jnp.isfinite(jax.vmap(self._kernel)(theta, theta)).all()
+        return ~jnp.isfinite(jax.vmap(self.kernel)(theta, theta)).all()
 
     def _pull(self, points: Array, theta: Array, weights: Array | None) -> tuple[Array, Array]:
         """`E k(point, θ′)` and its gradient, for each point."""
@@ -46,7 +54,7 @@ class Pairs(Objective):
         zero = jnp.zeros_like(points[:, 0]), jnp.zeros_like(points)
         return sum_tiles(term, (theta, masses), tile_rows(self._pair, points, theta), zero)
 
-    def _external(self, points: Array) -> tuple[Array, Array]:
+    def external(self, points: Array) -> tuple[Array, Array]:
         """`U` and its gradient. A potential often sums over a sample, so it too goes a tile at a time."""
         if self.problem.potential is None:
             return jnp.zeros_like(points[:, 0]), jnp.zeros_like(points)
@@ -58,7 +66,7 @@ class Pairs(Objective):
         return value, flatten(gradient)
 
     def field(self, theta: Array, weights: Array | None = None) -> Field:
-        (pull, by_pull), (external, by_external) = self._pull(theta, theta, weights), self._external(theta)
+        (pull, by_pull), (external, by_external) = self._pull(theta, theta, weights), self.external(theta)
         value, gradient = self.regularized(theta, pull + external, by_pull + by_external)
         return Field(value, gradient, mean_over(pull / 2 + external, weights), None)
 
@@ -67,7 +75,7 @@ class Pairs(Objective):
 
     def first_variation(self, theta: Array, weights: Array | None = None) -> Potential:
         def potential(points: Array) -> tuple[Array, Array]:
-            (pull, by_pull), (external, by_external) = self._pull(points, theta, weights), self._external(points)
+            (pull, by_pull), (external, by_external) = self._pull(points, theta, weights), self.external(points)
             return self.regularized(points, pull + external, by_pull + by_external)
 
         return potential

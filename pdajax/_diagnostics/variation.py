@@ -1,0 +1,69 @@
+"""The first variation, as a function that users can call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import Array
+from jax.tree_util import Partial
+
+from pdajax._checks import as_arrays, cast
+from pdajax._compile import compiled
+from pdajax._objectives.examples import Examples
+from pdajax._objectives.forms import one_row, shapes
+from pdajax._objectives.prepare import objective_of, prepare
+from pdajax._particles import masses
+from pdajax._problem import AnyProblem
+from pdajax._trees import PyTree, flatten, working_dtype
+
+
+def first_variation(problem: AnyProblem, particles: PyTree, *, weights: Any = None) -> Callable[[PyTree], Array]:
+    """The function `θ ↦ V(θ)`: the rate at which the energy changes as mass is added at θ, regulariser included.
+
+    At the optimum, the density is proportional to `exp(−V/λ₂)`. With λ₂ = 0, `V` is level where there is mass,
+    and no lower anywhere else.
+
+    Args:
+        problem: A `Problem` on finite data, a `Mixture` or an `Interaction`.
+        particles: They stand for the distribution.
+        weights: Their masses, such as `solution.weights`. The default is `1/M` each.
+
+    Returns:
+        A function of one particle, or of many stacked on leading axes, which JAX can transform.
+
+    Example:
+        ```python
+        potential = pdajax.first_variation(problem, particles)
+        assert potential(particles).shape == (64,) and jax.grad(potential)(jnp.zeros(2)).shape == (2,)
+        ```
+    """
+    problem, particles = prepare(problem, particles)
+    weights = masses(weights, particles)
+    return Partial(_at, problem, particles, weights, _dual(particles, problem, weights))
+
+
+@compiled
+def _dual(particles: PyTree, problem: AnyProblem, weights: Array | None) -> Array | None:
+    """Where there is one, it is all that `V` needs of the particles, so it is computed once."""
+    objective, theta = objective_of(problem, particles), flatten(particles)
+    if isinstance(objective, Examples):
+        return objective.slopes(objective.outputs(theta, weights))
+    objective.first_variation(theta, weights)  # an objective that has none says so now
+    return None
+
+
+def _at(problem: AnyProblem, particles: PyTree, weights: Array | None, dual: Array | None, theta: PyTree) -> Array:
+    one, theta = one_row(particles), as_arrays("theta", theta)
+    first, model = jax.tree.leaves(theta)[0], jax.tree.leaves(one)[0]
+    axes = first.shape[: max(first.ndim - model.ndim, 0)]
+    if shapes(theta) != jax.tree.map(lambda leaf: axes + leaf.shape, one):
+        raise ValueError(f"theta must be one particle, of shape {shapes(one)}, or a stack; got {shapes(theta)}.")
+    stack = jax.tree.map(lambda a, b: cast(a, working_dtype(particles)).reshape(-1, *b.shape), theta, one)
+    return _values(particles, problem, weights, dual, stack).reshape(axes)
+
+
+@compiled
+def _values(particles: PyTree, problem: AnyProblem, weights: Array | None, dual: Array | None, stack: PyTree) -> Array:
+    objective = objective_of(problem, particles)
+    potential = objective.first_variation(flatten(particles), weights) if dual is None else objective.potential(dual)
+    return potential(flatten(stack))[0]
