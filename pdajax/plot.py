@@ -7,11 +7,14 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
+from pdajax._particles import masses
 from pdajax._solution import Solution
 from pdajax._trees import PyTree, flatten
 from pdajax.quadrature import Exact
 
 __all__ = ["decision_boundary", "particles", "sweep", "trace"]
+
+DOT_AREA = 4  # in square points, for a particle of the mean mass
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -35,22 +38,42 @@ def trace(solution: Solution, names: str | Sequence[str] = "risk", *, ax: Axes |
     return ax
 
 
-def particles(particles: PyTree, exact: Exact | None = None, *, ax: Axes | None = None) -> Axes:
-    """The particles' first two coordinates, or a histogram of their only one, over the `exact` density."""
-    ax, theta = _axes(ax), np.asarray(flatten(particles))
+def particles(particles: PyTree, exact: Exact | None = None, *, weights: Any = None, ax: Axes | None = None) -> Axes:
+    """The particles' first two coordinates, or a histogram of their only one, over the `exact` density.
+
+    A dot's area is proportional to its mass in `weights`. Given a `Solution`, it draws its particles and weights.
+    """
+    if isinstance(particles, Solution):
+        particles, weights = particles.particles, particles.weights if weights is None else weights
+    theta = np.asarray(flatten(particles))
+    weights = np.ones(len(theta)) if weights is None else np.asarray(masses(weights, theta))
+    ax = _axes(ax)
     ax.set_xlabel("θ₁")
     if theta.shape[1] == 1:
-        ax.hist(theta[:, 0], bins=50, density=True, color="C1", alpha=0.6)
+        ax.hist(theta[:, 0], bins=50, weights=weights, density=True, color="C1", alpha=0.6)
         if exact is not None:
             ax.plot(exact.grid, exact.density, scalex=False)
         return ax
-    ax.scatter(theta[:, 0], theta[:, 1], s=4, color="C1", linewidths=0, zorder=2)
+    areas = DOT_AREA * weights / (weights.mean() or 1)
+    ax.scatter(theta[:, 0], theta[:, 1], s=areas, color="C1", linewidths=0, zorder=2)
     limits = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim(), "ylabel": "θ₂"}
     if exact is not None:
-        marginal = exact.density.reshape(len(exact.grid), len(exact.grid), -1).sum(axis=2)
-        ax.contourf(exact.grid, exact.grid, marginal.T, levels=12, cmap="Blues")
+        _shade(ax, exact)
     ax.set(**limits)
     return ax
+
+
+def _shade(ax: Axes, exact: Exact) -> None:
+    """The density of the first two coordinates. Where a sphere folds over itself, the denser side shows."""
+    points, density = exact.points, exact.density
+    if points.shape[-1] > density.ndim:
+        order = np.argsort(density, axis=None)
+        u, v = points.reshape(density.size, -1)[order, :2].T
+        ax.scatter(u, v, c=density.ravel()[order], cmap="Blues", vmin=0, linewidths=0)
+        return
+    if density.ndim == 3:
+        points, density = points[:, :, 0], np.trapezoid(density, points[0, 0, :, 2])
+    ax.contourf(points[..., 0], points[..., 1], density, levels=12, cmap="Blues")
 
 
 def decision_boundary(predict: Callable[[Any], Any], x: Any, y: Any, *, ax: Axes | None = None) -> Axes:
