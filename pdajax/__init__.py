@@ -6,6 +6,7 @@ from types import ModuleType
 from pdajax import datasets, domains, losses, neurons, optax, quadrature
 from pdajax._diagnostics.certificate import certify
 from pdajax._diagnostics.discrepancy import kernel_gradient_discrepancy
+from pdajax._diagnostics.energy_bound import certify_energy
 from pdajax._diagnostics.objective import estimate_objective
 from pdajax._diagnostics.variation import first_variation
 from pdajax._gibbs import sample_gibbs
@@ -40,6 +41,7 @@ __all__ = [
     "Status",
     "Stream",
     "certify",
+    "certify_energy",
     "datasets",
     "domains",
     "estimate_objective",

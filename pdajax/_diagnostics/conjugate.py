@@ -7,7 +7,6 @@ from jax import Array, lax
 
 from pdajax import losses
 from pdajax._problem import Problem
-from pdajax._risk import slopes
 from pdajax._trees import unwrap
 
 FARTHEST = 20.0  # the search reaches sinh(20), about 2e8, from its start
@@ -26,7 +25,8 @@ def tangent_point(problem: Problem, dual: Array, start: Array) -> tuple[Array, A
     entries, eps = u.shape[1], jnp.finfo(u.dtype).eps
 
     def slope(u: Array, j: Array, shift: Array) -> Array:
-        return slopes(problem, u.at[:, j].add(shift).reshape(dual.shape), y).reshape(u.shape)[:, j]
+        slopes = jax.vmap(jax.grad(problem.loss))
+        return slopes(u.at[:, j].add(shift).reshape(dual.shape), y).reshape(u.shape)[:, j]
 
     def solve_entry(index: Array, u: Array) -> Array:
         """Move entry `j` no further than it takes for its slope to reach `g`, or to level off."""

@@ -17,7 +17,7 @@ from jax import Array
 
 from pdajax._objectives.batches import random_rows
 from pdajax._objectives.objective import Field, Objective, Potential
-from pdajax._objectives.tiles import map_tiles, scan_tiles
+from pdajax._objectives.tiles import map_tiles, scan_tiles, sum_tiles
 from pdajax._trees import PyTree, length, per_row, row_sums, take
 
 
@@ -145,12 +145,15 @@ class Examples(Objective):
         return self.potential(self.slopes(self.outputs(theta, weights)))
 
     def second_variation(self, points: Array, outputs: Array) -> Array:
-        def by_example(tile: Examples, z: Array) -> Array:
-            return jnp.moveaxis(tile.features(points, z), 0, -1)
+        def term(rows: PyTree, fresh: Array) -> Array:
+            tile, z = self.over(*rows[0]), rows[1]
+            h = tile.features(points, z)
+            shares = per_row(tile.weighted(fresh.astype(h.dtype) / self.count), z)
+            bent = shares[None] * jax.vmap(tile.bend(z))(h)
+            return h.reshape(len(points), -1) @ bent.reshape(len(points), -1).T
 
-        h = self.map_tiles(by_example, outputs, self.tile_rows(points, features=True))
-        bent = self.weighted(jax.vmap(self.bend(outputs), -1, -1)(h))
-        return h.reshape(-1, len(points)).T @ bent.reshape(-1, len(points)) / self.count
+        rows, zero = ((self.x, self.y, self.shares), outputs), jnp.zeros((len(points),) * 2, points.dtype)
+        return sum_tiles(term, rows, self.tile_rows(points, features=True), zero)
 
     def scale(self, theta: Array, outputs: Array, weights: Array | None = None) -> Array:
         return self.slack(outputs) + self.penalty_excess(theta, weights) + self.heat

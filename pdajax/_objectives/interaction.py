@@ -6,12 +6,28 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from pdajax._checks import concrete
+from pdajax._compile import compiled
 from pdajax._objectives.objective import Field, Objective, Potential, mean_over
 from pdajax._objectives.tiles import map_points, on_pairs, sum_tiles, tile_rows
 from pdajax._problem import Interaction
 from pdajax._trees import PyTree, flatten, unflatten
 
 FEW = 64  # particles: enough for the size of the risk, at a cost that no step would notice
+
+
+@compiled
+def _is_singular(particles: PyTree, problem: Interaction) -> Array:
+    return Pairs(problem, particles).is_singular(flatten(particles))
+
+
+def refuse_singular(problem: Interaction, particles: PyTree, user: str) -> None:
+    """A point mass has infinite energy under such a kernel. Inside `jit` this can't be known in time to raise."""
+    if concrete(_is_singular(particles, problem)):
+        raise ValueError(
+            f"{user} gives particles masses, so it needs a kernel that is finite where two of them meet, and this "
+            "one is not. MFLD and GradientDescent take it as it is; or smooth it."
+        )
 
 
 class Pairs(Objective):

@@ -1,0 +1,209 @@
+"""A lower bound on the energy of every distribution, which needs a search over one particle and no sampling.
+
+A convex energy lies above its tangent at any network ν. With `V` the first variation there,
+
+    E(q)  ≥  E(ν) + ∫V dq − ∫V dν  ≥  E(ν) − (∫V dν − min V)        for every q.
+
+The last term is of first order in ν's own error, so most of the work goes into making ν nearly the best network.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.tree_util import register_dataclass
+
+from pdajax._checks import check_count, check_key
+from pdajax._compile import compiled
+from pdajax._diagnostics.conjugate import tangent_point
+from pdajax._objectives.interaction import Pairs, refuse_singular
+from pdajax._objectives.mixture import LARGEST_EXPONENT, Likelihood
+from pdajax._objectives.network import Network
+from pdajax._objectives.objective import Objective
+from pdajax._objectives.prepare import objective_of, prepare
+from pdajax._particles import masses
+from pdajax._problem import AnyProblem, Functional, Interaction, Stream
+from pdajax._trees import PyTree, flatten, length, working_dtype
+from pdajax._weighted.improve import BIRTH_REACH, BLOCK, Weighted, admit, slide, weighted
+from pdajax._weighted.region import column_lengths, region_of
+from pdajax._weighted.search import CARRIED, NUM_STEPS, Found, search
+
+STARTS = 128  # of each search
+SLIDING, SETTLING = 0.6, 0.84  # the shares of the budget by which the particles stop moving, and their masses too
+SLIDE_STEPS = 64
+ADMISSION_COST = 12  # about what solving for the masses takes, in gradients
+QUIET = 8  # searches in a row that find nothing lower, after which the network counts as settled
+LEAST_CHECKS = 4  # searches, however small the budget
+FAR = 2.0**30  # how many times further out `V` is tried, to see whether it falls for ever
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class EnergyCertificate:
+    """What `certify_energy` returns."""
+
+    energy: Array
+    lower_bound: Array
+    best_energy: Array
+    particles: PyTree
+    weights: Array
+
+
+def certify_energy(problem: AnyProblem, solution: Any, *, key: Array, num_steps: int = 2500) -> EnergyCertificate:
+    """Bound the energy `risk + λ₁·E r` of every distribution from below, and so of every network of any width.
+
+    It improves the solution into a weighted network, and then searches afresh for the one particle that would lower
+    that network's energy fastest. The bound rests on the risk being convex, and on that search not missing a well.
+    A run at λ₂ > 0 lies about `p·λ₂/2` above the best network, for particles of `p` numbers.
+
+    Args:
+        problem: A `Problem` on finite data, a `Mixture`, or an `Interaction` with `convex=True`. Either λ may be 0.
+        solution: From any solver. Only its `particles` and `weights` are read.
+        key: A JAX random key.
+        num_steps: The most work to do, in gradients of as many particles as the solution has, or of 256 if that is
+            more. A larger budget tightens the bound and makes it surer.
+
+    Returns:
+        `.energy`, of the solution; `.lower_bound`, which is −∞ if one particle can lower the energy at an unlimited
+            rate; and the best network found, as `.particles`, their masses `.weights`, many of them 0, and
+            `.best_energy`.
+
+    Example:
+        ```python
+        solution = pdajax.solve(problem, pdajax.MFLD(), particles, num_steps=20, key=jax.random.key(2))
+        bound = pdajax.certify_energy(problem, solution, key=jax.random.key(3), num_steps=300)
+        assert bound.lower_bound <= bound.best_energy <= bound.energy
+        ```
+    """
+    check_key(key)
+    check_count("num_steps", num_steps)
+    if jnp.ndim(getattr(solution, "status", 0)):
+        raise ValueError("certify_energy takes one run, but this solution is a sweep: call it under jax.vmap.")
+    problem, particles = prepare(problem, solution.particles)
+    _check_convex(problem, particles)
+    weights = masses(getattr(solution, "weights", None), particles)
+    if weights is None:
+        weights = jnp.full(length(particles), 1 / length(particles), working_dtype(particles))
+    return _certify_energy(particles, weights, problem, key, num_steps)
+
+
+def _check_convex(problem: AnyProblem, particles: PyTree) -> None:
+    if isinstance(problem, Functional):
+        raise TypeError(
+            "A bound needs the first variation, which a Functional doesn't give. "
+            "State the energy as a Problem, a Mixture or a convex Interaction."
+        )
+    if isinstance(getattr(problem, "data", None), Stream):
+        raise ValueError("A bound needs finite data: replace the Stream by a large sample from it.")
+    if isinstance(problem, Interaction):
+        if not problem.convex:
+            raise ValueError("A bound holds only for a convex energy. If this Interaction is one, pass convex=True.")
+        refuse_singular(problem, particles, "certify_energy")
+
+
+def _rounding(*terms: Array) -> Array:
+    return 8 * jnp.finfo(terms[0].dtype).eps * sum(map(jnp.abs, terms))
+
+
+def _lowest_excess(objective: Objective, network: Weighted, found: Found) -> Array:
+    """The lowest that a search found; or −∞ if `V` is far lower a long way out, beyond the end of some descent."""
+    deepest = found.excess.min()
+    if objective.free_mass:  # no shrinking of the dual makes up for a negative cost
+        return jnp.where(jnp.any(objective.lambda1 * objective.penalties(found.points) < 0), jnp.nan, deepest)
+    if not objective.space.free.any():
+        return deepest
+    far = jnp.where(objective.space.free[None], FAR * found.points, found.points)
+    value = objective.first_variation(network.theta, network.weights)(far)[0]
+    if isinstance(objective, Pairs):  # a kernel and a potential that both grow may cancel, all but their rounding
+        value += _rounding(objective.first_variation(network.theta, 0 * network.weights)(far)[0])
+    lowest = jnp.fmin(deepest, jnp.nanmin(value) - found.level)
+    ran_away = deepest < -(jnp.finfo(deepest.dtype).max ** 0.4)  # so far that there is no room to look further
+    falls = lowest < 2 * jnp.minimum(deepest, 0) - jnp.abs(network.energy) - jnp.abs(found.level)
+    return jnp.where(ran_away | falls, -jnp.inf, lowest)
+
+
+def _bound_with_free_mass(objective: Network, network: Weighted, excess: Array) -> Array:
+    """Shrink the dual until `V ≥ 0` everywhere. The bound is then `−mean ℓ*(g)`."""
+    z = objective.outputs(network.theta, network.weights)
+    wanted = objective.slopes(z) / (1 - excess)
+    u, dual = tangent_point(objective.problem, wanted, z)
+    terms = objective.mean(objective.losses(u)), -objective.mean(dual * u)
+    reached = objective.mean((dual - wanted) ** 2) <= jnp.finfo(z.dtype).eps * objective.mean(objective.slopes(z) ** 2)
+    return jnp.where(reached, jnp.minimum(terms[0] + terms[1], network.energy) - _rounding(*terms), -jnp.inf)
+
+
+def _bound(objective: Any, network: Weighted, excess: Array, level: Array) -> Array:
+    """The bound, given the lowest `Found.excess`."""
+    if objective.free_mass:
+        return _bound_with_free_mass(objective, network, excess)
+    fall = -excess
+    if isinstance(objective, Likelihood):  # with no regulariser, Jensen's inequality does better than the tangent
+        exact = fall * objective.count < jnp.exp(LARGEST_EXPONENT)
+        fall = jnp.where((objective.lambda1 == 0) & exact, jnp.log1p(fall), fall)
+    return network.energy - fall - _rounding(network.energy, level)
+
+
+class _Progress(NamedTuple):
+    network: Weighted
+    carried: Array
+    level: Array
+    spent: Array  # gradients
+    searches: Array
+    quiet: Array
+    checks: Array  # searches since the network was fixed
+    excess: Array  # the lowest that they found
+
+
+@compiled
+def _certify_energy(
+    particles: PyTree, weights: Array, problem: AnyProblem, key: Array, budget: Array
+) -> EnergyCertificate:
+    objective = objective_of(problem, particles)
+    space, spare = objective.space, max(BLOCK - len(weights), 0)
+    theta = jnp.pad(space.project(flatten(particles)), ((0, spare), (0, 0)), mode="wrap")
+    run = weighted(objective, theta, jnp.pad(weights, (0, spare)))
+    least_lengths, search_cost = column_lengths(space, run.theta, run.weights), STARTS / len(theta)
+    needed = jnp.maximum((1 - SETTLING) * budget / (NUM_STEPS * search_cost), LEAST_CHECKS)
+
+    def advance(at: _Progress) -> _Progress:
+        network, fixed = at.network, (at.spent >= SETTLING * budget) | (at.quiet >= QUIET)
+        lengths = jnp.maximum(column_lengths(space, network.theta, network.weights), least_lengths)
+        region = region_of(space, lengths, jnp.where(fixed, jnp.inf, BIRTH_REACH))
+        found = search(objective, region, *network[:2], at.carried, STARTS, jax.random.fold_in(key, at.searches))
+        excess = _lowest_excess(objective, network, found)
+        size = jnp.ones_like(excess) if objective.free_mass else jnp.abs(network.energy) + jnp.abs(found.level)
+        quiet = excess >= -8 * _rounding(size)
+
+        def improve() -> tuple[Weighted, Array]:
+            admitted = admit(objective, network, found.points, found.excess < 0)
+            steps = jnp.where(at.spent < SLIDING * budget, SLIDE_STEPS, 0)
+            moved, gradients = slide(objective, region_of(space, lengths), admitted, steps)
+            return moved, gradients + ADMISSION_COST
+
+        network, gradients = lax.cond(fixed | quiet, lambda: (network, jnp.asarray(0)), improve)
+        return _Progress(
+            network=network,
+            carried=found.lowest(),
+            level=found.level,
+            spent=at.spent + (gradients + 1 + search_cost * (found.gradients + 1)).astype(at.spent.dtype),
+            searches=at.searches + 1,
+            quiet=jnp.where(fixed | quiet, at.quiet + 1, 0),
+            checks=at.checks + fixed,
+            excess=jnp.where(fixed, jnp.minimum(at.excess, excess), at.excess),
+        )
+
+    zero, none = jnp.zeros_like(run.energy), jnp.asarray(0)
+    start = _Progress(run, theta[:CARRIED], zero, zero, none, none, none, zero)
+    end = lax.while_loop(lambda at: at.checks + 1 <= needed, advance, start)
+    bound = _bound(objective, end.network, end.excess, end.level)
+    if isinstance(objective, Pairs):
+        bound = jnp.where(objective.is_singular(theta), -jnp.inf, bound)
+    return EnergyCertificate(
+        energy=run.energy,
+        lower_bound=jnp.where(jnp.isfinite(bound), bound, -jnp.inf),
+        best_energy=jnp.minimum(end.network.energy, run.energy),
+        particles=objective.particles(end.network.theta),
+        weights=end.network.weights,
+    )

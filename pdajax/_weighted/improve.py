@@ -1,0 +1,128 @@
+"""One round of descent with births. The energy never rises in it, beyond rounding."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from pdajax._objectives.objective import Objective
+from pdajax._trees import select
+from pdajax._weighted.masses import newton_masses, separations
+from pdajax._weighted.quasi_newton import Landscape, minimize
+from pdajax._weighted.region import Region
+
+BLOCK = 256  # the most particles whose masses are solved for together, at a cost that is cubic in their number
+BIRTH_REACH = 100.0  # lengths from the origin. Where `V` is unbounded below, births would otherwise overflow.
+MEMORY = 16
+TWINS = 100  # roundings, within which two particles have the same effect
+BACKTRACKS = 10  # each to a third of the step before
+LIGHTEST = 1e-3  # of the mean mass. A lighter particle moves slower than the rest, lest it be flung away.
+
+
+class Weighted(NamedTuple):
+    """Particles, as the rows of `theta`, with their masses and their energy."""
+
+    theta: Array
+    weights: Array
+    energy: Array
+
+
+def weighted(objective: Objective, theta: Array, weights: Array) -> Weighted:
+    return Weighted(theta, weights, objective.energy(theta, weights))
+
+
+def no_higher(energy: Array, than: Array) -> Array:
+    return energy <= than + 4 * jnp.finfo(energy.dtype).eps * jnp.abs(than)
+
+
+def _shift_mass(objective: Objective, start: Weighted, goal: Array) -> Weighted:
+    """Move the masses as far towards `goal` as lowers the energy."""
+
+    def failed(trial: tuple[Array, Weighted]) -> Array:
+        return (trial[0] < BACKTRACKS) & ~no_higher(trial[1].energy, start.energy)
+
+    def shorten(trial: tuple[Array, Weighted]) -> tuple[Array, Weighted]:
+        share = 3 ** -trial[0]
+        return trial[0] + 1, weighted(objective, start.theta, (1 - share) * start.weights + share * goal)
+
+    untried = jnp.zeros_like(start.energy), start._replace(energy=jnp.full_like(start.energy, jnp.nan))
+    _, end = lax.while_loop(failed, shorten, untried)
+    return select(no_higher(end.energy, start.energy), end, start)
+
+
+def _merge_twins(weights: Array, hessian: Array) -> Array:
+    """Each particle's mass goes to the heaviest that has the same effect, which frees its place for a birth."""
+    sizes = jnp.abs(jnp.diag(hessian))
+    near = separations(hessian) < TWINS * jnp.finfo(sizes.dtype).eps * (sizes[:, None] + sizes[None])
+    heirs = jnp.argmax(jnp.where(near | jnp.eye(len(weights), dtype=bool), weights[None], -1), axis=1)
+    return jnp.zeros_like(weights).at[heirs].add(weights)
+
+
+def admit(objective: Objective, old: Weighted, births: Array, promising: Array) -> Weighted:
+    """Solve for the masses of the heaviest particles and the births together, and keep as many as there were."""
+    count, kept = len(old.theta), min(len(old.theta), BLOCK)
+    places = lax.top_k(old.weights, kept)[1]
+    block = jnp.concatenate([places, count + jnp.arange(len(births))])
+    pool = Weighted(jnp.concatenate([old.theta, births]), jnp.pad(old.weights, (0, len(births))), old.energy)
+    # Newton's method can do no more than double a density that is far too low, so births first get some mass outright.
+    total = old.weights.sum()
+    seeded = jnp.concatenate([old.weights / 2, total * promising / (2 * jnp.maximum(promising.sum(), 1))])
+    pool = _shift_mass(objective, pool, jnp.where(promising.any(), seeded, pool.weights))
+
+    def solve_and_prune(carry: tuple[Weighted, Array, Array]) -> tuple[Weighted, Array, Array]:
+        """If more particles want mass than can be kept, those that are kept need a second solve."""
+        pool, chosen, _ = carry
+        field = objective.field(pool.theta, pool.weights)
+        value, hessian = field.value[block], objective.second_variation(pool.theta[block], field.outputs)
+        allowed = chosen & jnp.isfinite(value + jnp.diag(hessian))
+        goal = newton_masses(pool.weights[block], value, hessian, allowed, free_mass=objective.free_mass)
+        weights = _shift_mass(objective, pool, pool.weights.at[block].set(goal)).weights
+        masses = _merge_twins(weights[block], hessian)
+        chosen = jnp.zeros_like(chosen).at[lax.top_k(jnp.where(chosen, masses, -1), kept)[1]].set(True)
+        weights = weights.at[block].set(chosen * masses)
+        pruned = weighted(objective, pool.theta, weights if objective.free_mass else weights / weights.sum())
+        return pruned, chosen, carry[1].all() & (jnp.sum(masses > 0) > kept)
+
+    start = pool, jnp.ones(len(block), bool), jnp.asarray(True)
+    pool, chosen, _ = lax.while_loop(lambda carry: carry[2], solve_and_prune, start)
+    # A particle that stays keeps its row, and births take the rows of those that go.
+    arrivals = count + jnp.argsort(~chosen[kept:])[jnp.cumsum(~chosen[:kept]) - 1]
+    rows = jnp.arange(count).at[places].set(jnp.where(chosen[:kept], places, arrivals))
+    return select(no_higher(pool.energy, old.energy), Weighted(pool.theta[rows], pool.weights[rows], pool.energy), old)
+
+
+def slide(objective: Objective, region: Region, start: Weighted, num_steps: Array | int) -> tuple[Weighted, Array]:
+    """Descend on positions and masses together, in the conic metric: `θ̇ = −∇V` and `ẇ = −w·V`, accelerated.
+
+    The unknowns are each particle's row, with the square root of its mass as one more column. Also returns the
+    number of gradients taken.
+    """
+    total = jnp.maximum(start.weights.sum(), jnp.finfo(start.theta.dtype).tiny ** 0.25)
+
+    def split(x: Array) -> tuple[Array, Array]:
+        squares = x[0, :, -1] ** 2
+        return region.space.project(x[0, :, :-1]), total * squares if objective.free_mass else squares / squares.sum()
+
+    def join(by_position: Array, by_root: Array) -> Array:
+        return jnp.concatenate([by_position, by_root[:, None]], axis=1)[None]
+
+    def evaluate(x: Array) -> tuple[Array, Array]:
+        (theta, weights), roots = split(x), x[0, :, -1]
+        field = objective.field(theta, weights)
+        energy = field.risk + objective.lambda1 * weights @ objective.penalties(theta)
+        excess = total * field.value if objective.free_mass else (field.value - weights @ field.value) / (roots @ roots)
+        return energy[None], join(weights[:, None] * field.gradient, 2 * roots * excess)
+
+    def metric(x: Array) -> Array:
+        shares = x[0, :, -1] ** 2
+        return join(region.lengths**2 / (shares + LIGHTEST / len(shares))[:, None], jnp.ones_like(shares))
+
+    def confine(x: Array) -> Array:
+        return join(region.confine(x[0, :, :-1]), x[0, :, -1])
+
+    def held(x: Array, gradient: Array) -> Array:
+        return join(region.held(x[0, :, :-1], gradient[0, :, :-1]), x[0, :, -1] == 0)
+
+    x = join(start.theta, jnp.sqrt(start.weights / total))
+    x, energy, gradients = minimize(Landscape(evaluate, metric, confine, held), x, num_steps, memory=MEMORY)
+    return select(jnp.isfinite(energy[0]), Weighted(*split(x), energy[0]), start), gradients
