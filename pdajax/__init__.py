@@ -9,6 +9,7 @@ from pdajax._diagnostics.discrepancy import kernel_gradient_discrepancy
 from pdajax._diagnostics.energy_bound import certify_energy
 from pdajax._diagnostics.objective import estimate_objective
 from pdajax._diagnostics.variation import first_variation
+from pdajax._driver.solve import resume, solve
 from pdajax._gibbs import sample_gibbs
 from pdajax._io.checkpoint import load, save
 from pdajax._particles import init_particles, predict
@@ -17,7 +18,7 @@ from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.langevin import Langevin
 from pdajax._samplers.mala import MALA
 from pdajax._solution import Solution
-from pdajax._solve import resume, solve
+from pdajax._solvers.augmented import AugmentedPDA
 from pdajax._solvers.efp import EFP
 from pdajax._solvers.gradient_descent import GradientDescent
 from pdajax._solvers.mfld import MFLD
@@ -29,6 +30,7 @@ __all__ = [
     "MALA",
     "MFLD",
     "PDA",
+    "AugmentedPDA",
     "ConvergenceWarning",
     "Functional",
     "GradientDescent",

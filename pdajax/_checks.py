@@ -44,6 +44,11 @@ def check_optional_counts(**counts: Any) -> None:
             check_count(name, value)
 
 
+def check_switch(name: str, value: Any, *, optional: bool = False) -> None:
+    if not (isinstance(value, bool | np.bool_) or (optional and value is None)):
+        raise TypeError(f"{name} must be True or False{', or None' if optional else ''}; got {value!r}.")
+
+
 def check_key(key: Any) -> None:
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
     typed = dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) and shape == ()

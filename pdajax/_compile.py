@@ -33,7 +33,7 @@ def _declared(node: Any) -> list[str]:
 def _is_per_particle(tree: PyTree, path: Any) -> bool:
     for key in path:
         if isinstance(key, jax.tree_util.GetAttrKey):
-            if key.name in _declared(tree):
+            if key.name == "particles" or key.name in _declared(tree):  # every solver's state has `particles`
                 return True
             tree = getattr(tree, key.name)
         elif isinstance(key, jax.tree_util.DictKey | jax.tree_util.SequenceKey):

@@ -1,25 +1,29 @@
 """Sampling the Gibbs distribution of a dual vector."""
 
 import dataclasses
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from pdajax._checks import check_key
-from pdajax._potentials import gibbs_target
-from pdajax._prepare import prepare, prepare_dual
-from pdajax._problem import Problem
+from pdajax._compile import compiled
+from pdajax._objectives.prepare import objective_of, prepare, prepare_dual
+from pdajax._problem import Mixture, Problem
 from pdajax._random import Purpose, key_for, raw_seed
+from pdajax._samplers.run import repeat
 from pdajax._samplers.sampler import Sampler, checked_sampler
 from pdajax._samplers.target import start_chain
-from pdajax._sharding import compiled
-from pdajax._trees import PyTree, cast_like, flatten, unflatten, working_dtype
+from pdajax._solvers.targets import gibbs_target
+from pdajax._trees import PyTree, flatten, working_dtype
 
 ROUND = 20  # steps between measurements of the curvature, which changes as the particles move
 
 
-def sample_gibbs(problem: Problem, dual: ArrayLike, particles: PyTree, *, sampler: Sampler, key: Array) -> PyTree:
+def sample_gibbs(
+    problem: Problem | Mixture, dual: ArrayLike, particles: PyTree, *, sampler: Sampler, key: Array
+) -> PyTree:
     """Move particles toward `exp(−f)`, with `f(θ) = [(1/n) Σᵢ gᵢ·h(θ, xᵢ) + λ₁·r(θ)]/λ₂`.
 
     This is the building block for a new outer rule. A call remembers nothing of the last: it measures
@@ -27,8 +31,8 @@ def sample_gibbs(problem: Problem, dual: ArrayLike, particles: PyTree, *, sample
     schedule is read at `t = 1`.
 
     Args:
-        problem: A problem on finite data.
-        dual: `g`, shaped like the predictions on that data.
+        problem: A `Problem` on finite data, or a `Mixture`.
+        dual: `g`, shaped like the predictions on that data; for a mixture, `log(−g)`.
         particles: Where the chains start.
         sampler: `Langevin`, `KineticLangevin` or `MALA`.
         key: A JAX random key.
@@ -36,21 +40,30 @@ def sample_gibbs(problem: Problem, dual: ArrayLike, particles: PyTree, *, sample
     Returns:
         The particles after `sampler.num_steps` steps; with an automatic step size, that is rounded up to
         equal rounds of at most 20. They are not finite if the sampler diverged.
+
+    Example:
+        ```python
+        sampler = pdajax.KineticLangevin(num_steps=40)
+        draws = pdajax.sample_gibbs(problem, jnp.zeros(32), particles, sampler=sampler, key=jax.random.key(0))
+        ```
     """
     check_key(key)
     problem, particles = prepare(problem, particles, gibbs=True)
     sampler = checked_sampler(sampler, working_dtype(particles))
-    return _sample(particles, problem, prepare_dual(problem, particles, dual), sampler, key)["particles"]
+    return _sample(particles, problem, prepare_dual(problem, particles, dual), sampler, raw_seed(key)).particles
 
 
-@compiled()
-def _sample(particles: PyTree, problem: Problem, dual: Array, sampler: Sampler, key: Array) -> dict[str, PyTree]:
-    seed = raw_seed(key)
-    for_start, for_run = key_for(seed, Purpose.START), key_for(seed, Purpose.SAMPLER)
-    theta = flatten(particles)
-    target = gibbs_target(problem, problem.data[0], dual, 1.0, particles)
-    chain = start_chain(theta, 1.0, for_start)
+class _Draws(NamedTuple):
+    particles: PyTree  # named so that they keep their sharding
+
+
+@compiled
+def _sample(particles: PyTree, problem: Problem | Mixture, dual: Array, sampler: Sampler, seed: Array) -> _Draws:
+    objective = objective_of(problem, particles)
+    theta = objective.space.project(flatten(particles))
+    chain = start_chain(objective.space, theta, 1.0, key_for(seed, Purpose.START))
     rounds = -(-sampler.num_steps // ROUND) if sampler.step_size is None else 1
     sampler = dataclasses.replace(sampler, num_steps=-(-sampler.num_steps // rounds))
-    moved = sampler._repeat(target, theta, chain, jnp.int32(1), for_run, rounds, fresh=True)
-    return {"particles": cast_like(unflatten(moved.theta, particles), particles)}
+    target, key = gibbs_target(objective, dual, theta), key_for(seed, Purpose.SAMPLER)
+    moved = repeat(sampler, target, theta, chain, jnp.int32(1), key, rounds, fresh=True)
+    return _Draws(objective.particles(jnp.where(moved.failed, jnp.nan, moved.theta)))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._trees import STATIC, PyTree, Scalar, unwrap, wrap_callables
+from pdajax._trees import STATIC, PyTree, Scalar, wrap_callables
 
 
 def squared_norm(theta: PyTree) -> Array:
@@ -157,16 +157,3 @@ class Functional:
 
 
 AnyProblem = Problem | Mixture | Interaction | Functional
-
-
-def is_stream(problem: Problem) -> bool:
-    return isinstance(problem.data, Stream)
-
-
-def has_gaussian_prior(problem: Problem) -> bool:
-    return unwrap(problem.regularizer) is squared_norm
-
-
-def prior_scale(problem: Problem) -> Array:
-    """The standard deviation of the Gaussian prior that the two regularisers define."""
-    return jnp.sqrt(problem.lambda2 / (2 * problem.lambda1))

@@ -19,6 +19,7 @@ class Purpose(enum.IntEnum):
     SAMPLER = 3
     RESTART = 4
     VERDICT = 5
+    SKETCH = 14
 
 
 def raw_seed(key: Array) -> Array:

@@ -1,15 +1,17 @@
 """What a run returns."""
 
-import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from pdajax._compile import PER_PARTICLE
 from pdajax._particles import predict_with
-from pdajax._trees import PyTree
+from pdajax._solvers.state import State
+from pdajax._trees import PyTree, working_dtype
 
 
 @register_dataclass
@@ -25,15 +27,30 @@ class Solution:
             `regularizer` (its mean, without λ₁), the solver's `info`, and your `metrics`.
     """
 
-    particles: PyTree
+    particles: PyTree = field(metadata=PER_PARTICLE)
     state: Any
     status: Array
     trace: dict[str, Array]
     _neuron: Any
 
+    @property
+    def weights(self) -> Array:
+        """Each particle's mass: `1/M`, unless the solver moves it. The axes of a sweep come first."""
+        if (moved := self._moved_weights) is not None:
+            return moved
+        shape = jax.tree.leaves(self.particles)[0].shape[: self.status.ndim + 1]
+        return jnp.full(shape, 1 / shape[-1], working_dtype(self.particles))
+
+    @property
+    def _moved_weights(self) -> Array | None:
+        return self.state.weights if isinstance(self.state, State) else None
+
     def predict(self, x: PyTree) -> Array:
-        """The network's outputs for each row of `x`. The axes of a sweep come first."""
-        predict = functools.partial(predict_with, x=x)
+        """The network's outputs, or a mixture's log density, for each row of `x`. The axes of a sweep come first."""
+
+        def predict(neuron: Any, particles: PyTree, weights: Array | None) -> Array:
+            return predict_with(neuron, particles, x, weights)
+
         for _ in range(self.status.ndim):
             predict = jax.vmap(predict)
-        return predict(self._neuron, self.particles)
+        return predict(self._neuron, self.particles, self._moved_weights)

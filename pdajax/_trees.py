@@ -41,6 +41,11 @@ def select(condition: Array, chosen: T, other: T) -> T:
     return jax.tree.map(lambda a, b: jax.lax.select(condition, jnp.asarray(a), jnp.asarray(b)), chosen, other)
 
 
+def choose(condition: Array, chosen: T, other: T) -> T:
+    """As `select`, but by a branch, which gives the compiler no code to generate for each leaf."""
+    return jax.lax.cond(condition, lambda: chosen, lambda: other)
+
+
 def all_finite(tree: PyTree) -> Array:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
@@ -75,6 +80,15 @@ def per_row(values: Array, like: Array) -> Array:
 
 def row_sums(values: Array) -> Array:
     return values.reshape(len(values), -1).sum(axis=1)
+
+
+def row_dots(a: Array, b: Array) -> Array:
+    return jnp.sum(a * b, axis=1)
+
+
+def safe_sqrt(value: Scalar) -> Array:
+    """A square root whose derivative at 0 is 0, not NaN."""
+    return jnp.where(value == 0, 0, jnp.sqrt(jnp.where(value == 0, 1, value)))
 
 
 def widened(particles: PyTree) -> PyTree:

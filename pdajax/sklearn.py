@@ -12,7 +12,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, validate_data
 
-from pdajax._solve import solve
+from pdajax._driver.solve import solve
 from pdajax._solvers.mfld import MFLD
 from pdajax._tabular.cells import Source, kind_of, numbers, parse
 from pdajax._tabular.columns import fit_columns

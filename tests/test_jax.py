@@ -94,7 +94,7 @@ def test_a_nested_sweep_equals_its_single_runs_under_one_bar(capsys):
 
 
 def test_metrics_and_a_broken_bar(monkeypatch):
-    monkeypatch.setattr("pdajax._progress.tqdm", None)
+    monkeypatch.setattr("pdajax._driver.progress.tqdm", None)
     trace = short_run(metrics=lambda theta: {"squares": (theta**2).mean(axis=0)}, progress=True).trace
     np.testing.assert_allclose(trace["squares"].sum(axis=1), trace["regularizer"], rtol=1e-5)
     with pytest.raises(ValueError, match="'risk'"):

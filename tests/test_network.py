@@ -7,8 +7,10 @@ import pytest
 from scipy import special
 
 import pdajax
-from pdajax import _network, losses, neurons
-from pdajax._batches import random_rows
+from pdajax import losses, neurons
+from pdajax._objectives import tiles
+from pdajax._objectives.batches import random_rows
+from pdajax._objectives.prepare import objective_of, prepare
 from pdajax._trees import flatten
 from support import KEY, assert_mean
 
@@ -28,20 +30,21 @@ NEURONS = {
 @pytest.mark.parametrize("rows", [5, 53])  # one tile, and four that overlap
 @pytest.mark.parametrize("name", NEURONS)
 def test_tiled_sums(name, rows, monkeypatch):
-    monkeypatch.setattr(_network, "TILE_ENTRIES", 1)
+    monkeypatch.setattr(tiles, "TILE_ENTRIES", 1)
     (neuron, options, formula), random = NEURONS[name], np.random.default_rng(rows)
     x = random.normal(size=(rows, 3)).astype(np.float32)
     particles = jax.tree.map(lambda a: random.normal(size=(7, *a.shape)).astype(np.float32), neuron.like(3, **options))
     z = np.mean([formula(jax.tree.map(lambda a, r=r: a[r], particles), x) for r in range(7)], axis=0)
-    np.testing.assert_allclose(jax.jit(_network.outputs)(neuron, particles, x), z, atol=1e-5)
+    problem = pdajax.Problem(neuron=neuron, loss=losses.squared, data=(x, 0 * z), lambda1=0, lambda2=0)
+    value, gradient, _, outputs = jax.jit(objective_of(*prepare(problem, particles)).field)(flatten(particles))
+    np.testing.assert_allclose(outputs, z, atol=1e-5)
 
     def potential(theta):
         return jnp.sum(np.float32(z) * jax.vmap(neuron, (None, 0))(theta, x)) / rows
 
-    value, gradient = jax.jit(lambda: _network.pull_back(neuron, particles, x, None, lambda z, _: z))()
     expected = jax.jit(jax.vmap(jax.value_and_grad(potential)))(particles)
     np.testing.assert_allclose(value, expected[0], atol=1e-4)
-    np.testing.assert_allclose(flatten(gradient), flatten(expected[1]), atol=1e-4)
+    np.testing.assert_allclose(gradient, flatten(expected[1]), atol=1e-4)
 
 
 def test_losses():

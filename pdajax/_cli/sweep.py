@@ -17,7 +17,7 @@ from pdajax._cli.build import keys_of, make_problem, make_solver, with_values
 from pdajax._cli.config import Config, given
 from pdajax._cli.dataset import Dataset, Rows, split
 from pdajax._cli.table import to_csv
-from pdajax._network import TILE_ENTRIES
+from pdajax._objectives.tiles import TILE_ENTRIES
 from pdajax._solvers import offset
 from pdajax._tabular.model import score
 
@@ -33,7 +33,7 @@ def chunk_size(config: Config, dataset: Dataset, count: int) -> int:
     outputs, particles = dataset.targets.num_outputs or 1, config.model.num_particles
     entries = 8 * min(TILE_ENTRIES, rows * particles * outputs)
     entries += 32 * particles * (features + outputs) + 8 * rows * outputs
-    entries += 2 * min(rows, offset.SAMPLE) * min(particles, offset.SAMPLE) * outputs  # to measure the offset
+    entries += 2 * min(rows, offset.ROWS) * offset.DRAWS * outputs  # to measure the offset
     chunks = -(-count // max(config.memory_mb * 2**20 // (4 * entries), 1))
     return -(-count // chunks)
 

@@ -6,7 +6,7 @@ import optax
 from jax import Array, lax
 
 from pdajax import losses
-from pdajax._problem import Problem
+from pdajax._objectives.network import Network
 from pdajax._trees import unwrap
 
 FARTHEST = 20.0  # the search reaches sinh(20), about 2e8, from its start
@@ -14,10 +14,10 @@ BISECTIONS = 48
 SWEEPS = 16  # over a vector's entries
 
 
-def tangent_point(problem: Problem, dual: Array, start: Array) -> tuple[Array, Array]:
+def tangent_point(objective: Network, dual: Array, start: Array) -> tuple[Array, Array]:
     """`u`, and the slope there: `dual` itself if the loss has that slope anywhere, or else its projection."""
-    y = problem.data[1]
-    if unwrap(problem.loss) is losses.softmax_cross_entropy:
+    y = objective.y
+    if unwrap(objective.problem.loss) is losses.softmax_cross_entropy:
         label = (y[:, None] == jnp.arange(dual.shape[1])[None]).astype(dual.dtype)
         probabilities = jax.vmap(optax.projections.projection_simplex)(dual + label)
         return jnp.log(jnp.maximum(probabilities, jnp.finfo(dual.dtype).eps ** 2)), probabilities - label
@@ -25,8 +25,7 @@ def tangent_point(problem: Problem, dual: Array, start: Array) -> tuple[Array, A
     entries, eps = u.shape[1], jnp.finfo(u.dtype).eps
 
     def slope(u: Array, j: Array, shift: Array) -> Array:
-        slopes = jax.vmap(jax.grad(problem.loss))
-        return slopes(u.at[:, j].add(shift).reshape(dual.shape), y).reshape(u.shape)[:, j]
+        return objective.slopes(u.at[:, j].add(shift).reshape(dual.shape)).reshape(u.shape)[:, j]
 
     def solve_entry(index: Array, u: Array) -> Array:
         """Move entry `j` no further than it takes for its slope to reach `g`, or to level off."""

@@ -1,7 +1,8 @@
 """Saving a pytree to one `.npz` file.
 
-Format 1: each leaf is an entry named by its path, such as `state/particles/b`. The entry `__pdajax__` is
-JSON: `{"format": 1, "leaves": {name: {"path": [...], "dtype": ..., "key_impl": ...}}}`.
+Each leaf is an entry named by its path, such as `state/particles/b`. The entry `__pdajax__` is
+JSON: `{"format": 2, "leaves": {name: {"path": [...], "dtype": ..., "key_impl": ...}}}`. What changed between
+formats is in `migrations`.
 """
 
 import dataclasses
@@ -19,13 +20,11 @@ from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding
 
 from pdajax._io.atomic import atomic_write
+from pdajax._io.migrations import FORMAT, Parts, migrated
 from pdajax._solution import Solution
 from pdajax._trees import PyTree
 
-FORMAT = 1
 MANIFEST = "__pdajax__"
-
-Parts = tuple[str, ...]
 
 
 def save(path: str | os.PathLike[str], tree: PyTree) -> None:
@@ -65,9 +64,10 @@ def load(path: str | os.PathLike[str], *, like: PyTree = None) -> PyTree:
     Raises:
         ValueError: The file is damaged, is from a newer release, or doesn't fit `like`.
     """
-    saved = _read(Path(path))
+    saved, version = _read(Path(path))
     if like is None:
         return _nested(saved)
+    written, saved = saved.keys(), migrated(saved, version)
     paths, structure = jax.tree.flatten_with_path(_without_traces(like), is_leaf=lambda node: node is ...)
     unused, leaves = dict(saved), []
     for keys, model in paths:
@@ -77,8 +77,8 @@ def load(path: str | os.PathLike[str], *, like: PyTree = None) -> PyTree:
             leaves.append(_nested(rows))
         else:
             leaves.append(model if _is_neuron(keys) else _restore(path, parts, unused.pop(parts, None), model))
-    if unused:
-        raise ValueError(f"{path} doesn't fit `like`, which lacks the saved {'/'.join(next(iter(unused)))}.")
+    if lost := [parts for parts in unused if parts in written]:
+        raise ValueError(f"{path} doesn't fit `like`, which lacks the saved {'/'.join(lost[0])}.")
     return jax.tree.unflatten(structure, leaves)
 
 
@@ -129,7 +129,8 @@ def _entry(archive: zipfile.ZipFile, name: str) -> np.ndarray:
         return np.lib.format.read_array(entry, allow_pickle=False)
 
 
-def _read(path: Path) -> dict[Parts, Any]:
+def _read(path: Path) -> tuple[dict[Parts, Any], int]:
+    """The leaves, and the format that they were written in."""
     with path.open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -138,8 +139,8 @@ def _read(path: Path) -> dict[Parts, Any]:
                     raise zipfile.BadZipFile(f"{damaged} fails its checksum")
                 manifest = json.loads(str(_entry(archive, MANIFEST)))
                 if manifest["format"] <= FORMAT:
-                    leaves = manifest["leaves"].items()
-                    return {tuple(d["path"]): _decode(_entry(archive, name), d) for name, d in leaves}
+                    leaves = {tuple(d["path"]): _decode(_entry(archive, n), d) for n, d in manifest["leaves"].items()}
+                    return leaves, manifest["format"]
         except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, OSError, RuntimeError) as error:
             raise ValueError(f"{path} is truncated, corrupt, or not a pdajax checkpoint: {error}") from error
     raise ValueError(

@@ -48,6 +48,10 @@ class Examples(Objective):
         """The dual that these predictions ask for."""
 
     @abc.abstractmethod
+    def rates(self, dual: Array, z: Array) -> Array:
+        """How `E V_g` changes with each prediction. For the slopes, that is how the loss does."""
+
+    @abc.abstractmethod
     def bend(self, z: Array) -> Callable[[Array], Array]:
         """The map `v ↦ ℓ″(zᵢ)·vᵢ`."""
 
@@ -143,6 +147,14 @@ class Examples(Objective):
 
     def first_variation(self, theta: Array, weights: Array | None = None) -> Potential:
         return self.potential(self.slopes(self.outputs(theta, weights)))
+
+    def feature_columns(self, points: Array, z: Array) -> Array:
+        """The `features` of a few points on every example, with the points on the last axis."""
+
+        def by_example(tile: Examples, z: Array) -> Array:
+            return jnp.moveaxis(tile.features(points, z), 0, -1)
+
+        return self.map_tiles(by_example, z, self.tile_rows(points, features=True))
 
     def second_variation(self, points: Array, outputs: Array) -> Array:
         def term(rows: PyTree, fresh: Array) -> Array:

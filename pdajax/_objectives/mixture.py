@@ -62,6 +62,9 @@ class Likelihood(Examples):
     def slopes(self, z: Array) -> Array:
         return -z
 
+    def rates(self, dual: Array, z: Array) -> Array:
+        return -_bounded_exp(dual + z)
+
     def bend(self, z: Array) -> Callable[[Array], Array]:
         return lambda change: change
 

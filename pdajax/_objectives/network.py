@@ -66,6 +66,9 @@ class Network(Examples):
     def slopes(self, z: Array) -> Array:
         return jax.grad(lambda z: self.losses(z).sum())(z)
 
+    def rates(self, dual: Array, z: Array) -> Array:
+        return dual
+
     def bend(self, z: Array) -> Callable[[Array], Array]:
         return jax.linearize(self.slopes, z)[1]
 

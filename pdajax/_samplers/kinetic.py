@@ -5,16 +5,28 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.tree_util import register_dataclass
 
 from pdajax._checks import as_scalar
-from pdajax._samplers.curvature import quiet_step
-from pdajax._samplers.sampler import Evaluation, Sampler, gradient_at
-from pdajax._samplers.target import Chain, Target
-from pdajax._trees import Scalar
+from pdajax._samplers.sampler import Pace, Sampler
+from pdajax._samplers.step_rule import quiet_step
+from pdajax._samplers.target import Chain, Point, Target, Trip, travel
+from pdajax._trees import Scalar, row_dots, safe_sqrt
 
-LEAST_DAMPING = 0.01  # of the velocity, each step: the regulariser may have no curvature
+LEAST_DAMPING = 0.01  # the velocity is forgotten within a hundred updates, even where nothing confines the particles
+STRONG_DAMPING = 0.5  # and this forgets it within two
+
+BRAKE = 0.5
+
+
+def is_overshooting(target: Target, point: Point, velocity: Array) -> Array:
+    """Which particles climb with ten times their thermal energy. Left alone, they may coast out of reach.
+
+    The 2 is for low dimension: at equilibrium fewer than one particle in ten million is this fast.
+    """
+    fast = row_dots(velocity, velocity) > 10 * (target.space.dimension + 2) * target.temperature
+    return fast & (row_dots(velocity, point.gradient) > 0)
 
 
 @register_dataclass
@@ -28,37 +40,44 @@ class KineticLangevin(Sampler):
     Attributes:
         num_steps: The length of the inner scan.
         step_size: The time step, or a function of the outer step `t = 1, 2, …`. `None` takes `1/√Λ`.
-        friction: The rate at which velocity is forgotten. `None` takes `3√μ`, with `μ` the
-            regulariser's curvature, or `10√μ` where PDA or EFP measures its own offset; and at least a
-            hundredth each step.
+        friction: The rate at which velocity is forgotten. `None` takes `3√μ`, with `μ` the regulariser's
+            curvature, or `10√μ` where PDA or EFP measures its own offset. With a weak regulariser it follows the
+            particles' spread instead, and it brakes a particle that climbs far faster than heat explains.
     """
 
     friction: Scalar | None = None
 
+    def _update(
+        self, target: Target, point: Point, velocity: Array, pace: Pace, noise: Array, key: Array
+    ) -> tuple[Point, Array, Trip]:
+        kicked = velocity - pace.step * point.gradient
+        keep = jnp.exp(-pace.damping)
+        shake = safe_sqrt(-jnp.expm1(-2 * pace.damping) * target.temperature)
+        if self.friction is None:
+            keep *= 1 - BRAKE * is_overshooting(target, point, kicked)[:, None].astype(keep.dtype)
+        velocity = keep * kicked + shake * noise
+        end, transport, trip = travel(target, point, pace.step * (kicked + velocity) / 2, key)
+        return end, transport(velocity), trip
+
+    def _pace(self, target: Target, theta: Array, step: Array) -> Pace:
+        if self.friction is not None:
+            return Pace(step, self.friction * step)
+        # A Gaussian of the particles' variance has the curvature τ/variance, whatever it is that holds them.
+        by_spread = jnp.sqrt(target.temperature / (theta.var(axis=0).mean() + jnp.finfo(theta.dtype).tiny))
+        least = jnp.clip(jnp.nan_to_num(3 * by_spread * step), LEAST_DAMPING, STRONG_DAMPING)
+        return Pace(step, lax.stop_gradient(jnp.maximum(target.friction * jnp.sqrt(target.confinement) * step, least)))
+
+    def _safe_step(self, target: Target, theta: Array, chain: Chain) -> Array:
+        step = lax.rsqrt(chain.curvature)  # half the step at which the stiffest mode diverges
+        if not target.subsampled:
+            return step
+        # A step h diffuses as a Langevin step of h/friction does, or of h²/2 once friction dominates.
+        friction, quiet = self._pace(target, theta, step).damping / step, quiet_step(chain)
+        return jnp.minimum(step, jnp.minimum(friction * quiet, jnp.sqrt(2 * quiet)))
+
+    def _curvature_for(self, step: Array, size: int) -> Array:
+        return 1 / step**2
+
     def _checked(self, dtype: Any) -> Self:
         friction = None if self.friction is None else as_scalar("friction", self.friction, dtype)
         return dataclasses.replace(super()._checked(dtype), friction=friction)
-
-    def _friction(self, target: Target, step: Array) -> Scalar:
-        if self.friction is not None:
-            return self.friction
-        return jnp.maximum(target.damping * jnp.sqrt(target.confinement), LEAST_DAMPING / step)
-
-    def _safe_step(self, target: Target, chain: Chain) -> Array:
-        # A step h diffuses as a Langevin step of h/friction does, or of h²/2 once friction dominates.
-        step, quiet = 1 / jnp.sqrt(chain.curvature), quiet_step(chain)
-        return jnp.minimum(step, jnp.minimum(self._friction(target, step) * quiet, jnp.sqrt(2 * quiet)))
-
-    def _move(
-        self, target: Target, theta: Array, velocity: Array, first: Evaluation, step: Array, key: Array
-    ) -> tuple[Array, Array, int]:
-        damping = self._friction(target, step) * step
-        keep, shake = jnp.exp(-damping), jnp.sqrt(-jnp.expm1(-2 * damping) * target.temperature)
-
-        def update(carry: tuple[Array, Array], k: Array, noise: Array, key: Array) -> tuple[Array, Array]:
-            theta, velocity = carry
-            kicked = velocity - step * gradient_at(target, theta, k, first, key)
-            velocity = keep * kicked + shake * noise
-            return theta + step / 2 * (kicked + velocity), velocity
-
-        return *self._scan(update, (theta, velocity), theta, key), self.num_steps

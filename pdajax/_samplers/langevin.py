@@ -6,14 +6,23 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._samplers.curvature import quiet_step
-from pdajax._samplers.sampler import Evaluation, Sampler, gradient_at
-from pdajax._samplers.target import Chain, Target
+from pdajax._samplers.sampler import Pace, Sampler
+from pdajax._samplers.step_rule import quiet_step
+from pdajax._samplers.target import Chain, Point, Target, Trip, travel
+from pdajax._trees import Scalar, safe_sqrt
+
+ACCURATE = 0.1  # η·Λ at which the variance along that curvature is 5% too large
+STABLE = 0.5  # a quarter of the η·Λ at which the update diverges
 
 
-def langevin_move(gradient: Array, noise: Array, step: Array, temperature: Array | float) -> Array:
+def langevin_move(gradient: Array, noise: Array, step: Array, temperature: Scalar) -> Array:
     """`−η·∇U + √(2ητ)·ζ`."""
-    return -step * gradient + jnp.sqrt(2 * step * temperature) * noise
+    return -step * gradient + safe_sqrt(2 * step * temperature) * noise
+
+
+def langevin_step(stiffest: Array, typical: Array) -> Array:
+    """A step that is stable for the stiffest curvature, and accurate for that which holds most of the variance."""
+    return jnp.minimum(STABLE / stiffest, ACCURATE / typical)
 
 
 @register_dataclass
@@ -29,16 +38,16 @@ class Langevin(Sampler):
             the inflation to 5% in the stiffest direction.
     """
 
-    def _safe_step(self, target: Target, chain: Chain) -> Array:
-        # The stiffest modes of a coupled system are a few collective ones, which hold little of the variance.
-        local = jnp.minimum(0.5 / chain.curvature, 0.05 / target.confinement)
-        return jnp.minimum(local if target.coupled else 0.1 / chain.curvature, quiet_step(chain))
+    def _update(
+        self, target: Target, point: Point, velocity: Array, pace: Pace, noise: Array, key: Array
+    ) -> tuple[Point, Array, Trip]:
+        end, _, trip = travel(target, point, langevin_move(point.gradient, noise, pace.step, target.temperature), key)
+        return end, velocity, trip
 
-    def _move(
-        self, target: Target, theta: Array, velocity: Array, first: Evaluation, step: Array, key: Array
-    ) -> tuple[Array, Array, int]:
-        def update(theta: Array, k: Array, noise: Array, key: Array) -> Array:
-            gradient = gradient_at(target, theta, k, first, key)
-            return theta + langevin_move(gradient, noise, step, target.temperature)
+    def _safe_step(self, target: Target, theta: Array, chain: Chain) -> Array:
+        # The stiffest modes of coupled particles are a few collective ones. The rest feel little but the regulariser.
+        typical = 2 * target.confinement if target.coupled else chain.curvature
+        return jnp.minimum(langevin_step(chain.curvature, typical), quiet_step(chain))
 
-        return self._scan(update, theta, theta, key), velocity, self.num_steps
+    def _curvature_for(self, step: Array, size: int) -> Array:
+        return ACCURATE / step

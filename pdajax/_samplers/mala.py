@@ -1,19 +1,34 @@
 """The Metropolis-adjusted Langevin algorithm."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import log_ndtr
 from jax.tree_util import register_dataclass
 
-from pdajax._samplers.langevin import langevin_move
-from pdajax._samplers.sampler import Evaluation, Sampler
-from pdajax._samplers.target import Chain, Target
-
-Walk = tuple[Array, Array, Array, Array]  # θ, U, ∇U, and the best log acceptance ratio so far
+from pdajax._random import normal_like
+from pdajax._samplers.sampler import Pace, Sampler
+from pdajax._samplers.target import Chain, Point, Target, travel
+from pdajax._trees import per_row, row_dots, safe_sqrt
 
 HOPELESS = -1000.0  # a log acceptance ratio that no sensible step gives
+REACH = 0.8  # η·Λ·p^⅓. With that power of p the acceptance rate is the same in any dimension: about 80% on a Gaussian
+
+
+class Decisions(NamedTuple):
+    """Counts of each particle's proposals."""
+
+    accepted: Array
+    plausible: Array  # those that were not hopeless
+    undefined: Array  # those where the potential was NaN
+
+    @property
+    def failed(self) -> Array:
+        """Whether the rejections hide a failure."""
+        return self.undefined.any() | ~self.plausible.any()
 
 
 @register_dataclass
@@ -21,38 +36,35 @@ HOPELESS = -1000.0  # a log acceptance ratio that no sensible step gives
 class MALA(Sampler):
     """Langevin proposals with an accept/reject test, which removes the step size's bias.
 
-    It needs the exact value of a fixed potential, so it serves neither `MFLD` nor `inner_batch_size`.
-    Rejections hide no failure: a NaN proposal, or a step so large that every proposal is hopeless,
-    ends the run as `DIVERGED`.
+    It needs the exact value of a fixed potential, so it serves only `PDA` and `EFP`, with no `inner_batch_size`.
+    The trace gains `acceptance`, the share of each outer step's proposals that were accepted. Rejections hide
+    no failure: a NaN proposal, or a step so large that every proposal is hopeless, ends the run as `DIVERGED`.
 
     Attributes:
         num_steps: The length of the inner scan.
         step_size: `η`, or a function of the outer step `t = 1, 2, …`. `None` takes `0.8/(Λ·p^⅓)`.
     """
 
-    def _safe_step(self, target: Target, chain: Chain) -> Array:
-        return 0.8 / (chain.curvature * chain.velocity.shape[1] ** (1 / 3))
+    _adjusted: ClassVar[bool] = True
+    _info: ClassVar[Any] = Decisions
 
-    def _move(
-        self, target: Target, theta: Array, velocity: Array, first: Evaluation, step: Array, key: Array
-    ) -> tuple[Array, Array, int]:
-        tau = target.temperature
+    def _update(
+        self, target: Target, point: Point, velocity: Array, pace: Pace, noise: Array, key: Array
+    ) -> tuple[Point, Array, Decisions]:
+        """A Langevin proposal is one leapfrog step of length `√(2η)` from a new momentum. So it suits any domain."""
+        length, before = safe_sqrt(2 * pace.step), jnp.sqrt(target.temperature) * noise
+        midway = before - length / 2 * point.gradient
+        end, transport, _ = travel(target, point, length * midway, key)
+        after = transport(midway) - length / 2 * end.gradient
+        kinetic_rise = (row_dots(after, after) - row_dots(before, before)) / 2
+        log_ratio = -(end.value - point.value + kinetic_rise) / target.temperature
+        accept = log_ndtr(normal_like(key, log_ratio[:, None])[:, 0]) < log_ratio
+        point = jax.tree.map(lambda new, old: jnp.where(per_row(accept, new), new, old), end, point)
+        counts = accept, log_ratio > HOPELESS, jnp.isnan(log_ratio)
+        return point, velocity, Decisions(*(count.astype(noise.dtype) for count in counts))
 
-        def update(carry: Walk, _: Array, noise: Array, key: Array) -> Walk:
-            theta, value, gradient, best = carry
-            move = langevin_move(gradient, noise, step, tau)
-            new_value, new_gradient = target.evaluate(theta + move, key)
-            forward = jnp.sum(noise**2, axis=1) / 2
-            backward = jnp.sum((step * new_gradient - move) ** 2, axis=1) / (4 * step * tau)
-            log_ratio = (value - new_value) / tau + forward - backward
-            accept = jnp.log(jax.random.uniform(key, value.shape, value.dtype)) < log_ratio
-            return (
-                jnp.where(accept[:, None], theta + move, theta),
-                jnp.where(accept, new_value, value),
-                jnp.where(accept[:, None], new_gradient, gradient),
-                jnp.maximum(best, log_ratio),  # a NaN stays
-            )
+    def _safe_step(self, target: Target, theta: Array, chain: Chain) -> Array:
+        return REACH / (chain.curvature * theta.shape[1] ** (1 / 3))
 
-        theta, _, _, best = self._scan(update, (theta, *first, jnp.full_like(first[0], -jnp.inf)), theta, key)
-        failed = jnp.isnan(best).any() | (best < HOPELESS).all()
-        return jnp.where(failed, jnp.nan, theta), velocity, self.num_steps + 1
+    def _curvature_for(self, step: Array, size: int) -> Array:
+        return REACH / (step * size ** (1 / 3))

@@ -1,35 +1,80 @@
-"""What a sampler is given, and what it remembers between calls."""
+"""What a sampler is given, how it travels through that, and what it remembers between calls."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from pdajax._random import normal_beside
+from pdajax._space import Space
+from pdajax._trees import Scalar, row_dots, safe_sqrt
+from pdajax.domains import Transport
+
+
+class Point(NamedTuple):
+    """Particles, one to a row, with the potential there."""
+
+    theta: Array
+    value: Array  # U of each particle; or, if they are coupled, one number: their energy
+    gradient: Array  # ∇U of each particle
+    extra: Any = None  # whatever else the target found there
 
 
 class Target(NamedTuple):
-    """The density `exp(−U/τ)`, for particles in the rows of an M × p matrix."""
+    """The density `exp(−U/τ)`.
 
-    evaluate: Callable[[Array, Array], tuple[Array, Array]]  # (θ, key) ↦ U and ∇U of each particle
-    temperature: Array  # τ
-    confinement: Array  # μ, the curvature of the regulariser
-    coupled: bool = False  # whether one particle's gradient depends on the others
-    heat_budget: Array | None = None  # for a subsampled gradient: how much energy its noise may add
-    damping: float = 3.0  # the friction that suits it, over √μ
+    Attributes:
+        evaluate: `(θ, key, the extra of the point before) ↦ Point`.
+        space: Where the particles live.
+        temperature: τ.
+        confinement: μ, the curvature of the regulariser.
+        coupled: Whether one particle's gradient depends on the others.
+        subsampled: Whether `evaluate` is an estimate, which depends on its key.
+        budget: How much energy, for each particle, inexact steps may add.
+        friction: The friction that suits it, over √μ. At 2 the slowest oscillation would just be damped.
+        extra: The extra to start from.
+        adapt: `(extra, damping) ↦ extra` after each update, for a target that changes as it is sampled.
+    """
+
+    evaluate: Callable[[Array, Array, Any], Point]
+    space: Space
+    temperature: Array
+    confinement: Array
+    coupled: bool = False
+    subsampled: bool = False
+    budget: Scalar = 0.0
+    friction: float = 3.0
+    extra: Any = None
+    adapt: Callable[[Any, Array], Any] = lambda extra, _: extra
+
+
+class Trip(NamedTuple):
+    """What a move shows of the potential, for each particle. Trips add up."""
+
+    length: Array  # ‖Δθ‖²
+    change: Array  # ‖ΔG‖², with G the gradient
+    work: Array  # ½(G + G′)·Δθ, which is ΔU if U is quadratic
+
+
+def travel(target: Target, start: Point, shift: Array, key: Array) -> tuple[Point, Transport, Trip]:
+    """Move by `shift`. The transport carries a vector, such as the velocity, along with the particles."""
+    theta, transport = target.space.move(start.theta, shift)
+    end = target.evaluate(theta, key, start.extra)
+    change = end.gradient - transport(start.gradient)
+    work = row_dots(end.gradient - change / 2, transport(shift))
+    return end, transport, Trip(row_dots(shift, shift), row_dots(change, change), work)
 
 
 class Chain(NamedTuple):
     velocity: Array
     direction: Array  # the stiffest direction found so far
     curvature: Array  # Λ, or 0 before it is first measured
-    noise: Array  # the variance of a subsampled gradient, over the heat budget
+    noise: Array  # the variance of a subsampled gradient, over the target's budget
+
+    per_particle = ("velocity", "direction")  # type: ignore[misc]
 
 
-def start_chain(theta: Array, temperature: Array | float, key: Array) -> Chain:
-    for_velocity, for_direction = jax.random.split(key)
-    velocity = jnp.sqrt(temperature) * normal_beside(for_velocity, theta)
-    zero = jnp.zeros((), theta.dtype)
-    return Chain(velocity, normal_beside(for_direction, theta), zero, zero)
+def start_chain(space: Space, theta: Array, temperature: Scalar, key: Array) -> Chain:
+    noise, zero = space.tangent(theta, normal_beside(key, theta)), jnp.zeros((), theta.dtype)
+    return Chain(safe_sqrt(temperature) * noise, noise, zero, zero)

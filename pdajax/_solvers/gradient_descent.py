@@ -1,19 +1,16 @@
 """Gradient descent on the particles."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
-import jax.numpy as jnp
-from jax import Array
 from jax.tree_util import register_dataclass
 
 from pdajax._checks import as_schedule
-from pdajax._potentials import mean_field_potential
-from pdajax._problem import Problem
-from pdajax._samplers.sampler import Moved, at_step
-from pdajax._solvers.solver import Solver, after_move
+from pdajax._objectives.objective import Objective
+from pdajax._problem import AnyProblem
+from pdajax._samplers.sampler import at_step
+from pdajax._solvers.solver import Solver
 from pdajax._solvers.state import State
-from pdajax._solvers.verdict import descent_verdict
 from pdajax._trees import Scalar, Schedule, flatten, wrap_callables
 
 
@@ -22,7 +19,7 @@ from pdajax._trees import Scalar, Schedule, flatten, wrap_callables
 class GradientDescent(Solver):
     """`θ ← θ − η·∇V(θ)`, where `∇V` is `M` times the gradient of `risk + λ₁·mean r(θ)`.
 
-    It ignores λ₂, and finds a stationary point, which need not be the optimum.
+    It takes every objective, ignores λ₂, and finds a stationary point, which need not be the optimum.
 
     Attributes:
         step_size: `η`, or a function of the step `t = 1, 2, …`.
@@ -30,19 +27,20 @@ class GradientDescent(Solver):
 
     step_size: Scalar | Schedule
 
+    _entropic: ClassVar[bool] = False
+
     def __post_init__(self) -> None:
         wrap_callables(self, "step_size")
 
-    def _advance(self, problem: Problem, state: State, t: Array) -> State:
-        theta, (x, y, _) = flatten(state.particles), self._batch(problem, state.seed, t)
-        step = at_step(self.step_size, t, theta.dtype)
-        theta = theta - step * mean_field_potential(problem, x, y, theta, state.particles)[1]
-        return after_move(self._track_dual(problem, state, t), Moved(theta, None, step, jnp.int32(1)))
+    def _advance(self, objective: Objective, state: State) -> State:
+        theta = flatten(state.particles)
+        step = at_step(self.step_size, state.step, theta.dtype)
+        gradient = self._batch(objective, state.seed, state.step).field(theta).gradient
+        particles = objective.particles(objective.space.project(theta - step * gradient))
+        info = state.info | {"step_size": step, "grad_evals": state.info["grad_evals"] + 1}
+        return self._measured(objective, replace(self._track_dual(objective, state), particles=particles, info=info))
 
-    def _verdict(self, problem: Problem, state: State) -> Array:
-        return descent_verdict(problem, state)
-
-    def _checked(self, problem: Problem, dtype: Any) -> Self:
+    def _checked(self, problem: AnyProblem, dtype: Any) -> Self:
         if self.step_size is None:
             raise ValueError("GradientDescent needs a step_size. MFLD() with lambda2=0 chooses its own.")
         return replace(self, step_size=as_schedule("step_size", self.step_size, dtype))

@@ -7,67 +7,112 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._checks import as_schedule, check_optional_counts
-from pdajax._potentials import mean_field_target
-from pdajax._problem import Problem
+from pdajax._checks import as_schedule, check_optional_counts, check_switch
+from pdajax._objectives.functional import Opaque
+from pdajax._objectives.objective import Objective
+from pdajax._problem import AnyProblem
 from pdajax._random import Purpose, key_for
 from pdajax._samplers.kinetic import KineticLangevin
-from pdajax._samplers.mala import MALA
+from pdajax._samplers.run import Moved, run
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
 from pdajax._samplers.target import start_chain
-from pdajax._solvers.solver import Solver, after_move, heat_budget
+from pdajax._solvers.birth_death import birth_death, charged, crowding, pair_count, thermal_range
+from pdajax._solvers.solver import BUDGET, Solver, after_move
 from pdajax._solvers.state import State
-from pdajax._solvers.verdict import verdict
+from pdajax._solvers.targets import mean_field_target
 from pdajax._trees import STATIC, Schedule, flatten, wrap_callables
+
+BATCH_DOUBT = 4.0  # standard deviations of a batch's error in V, which a jump's fall must also pass
 
 
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class MFLD(Solver):
-    """Mean-field Langevin dynamics: a sampler at temperature λ₂ on
+    """Mean-field Langevin dynamics: a sampler at temperature λ₂ on the first variation, which for a `Problem` is
 
         V(θ) = mean ℓ′(zᵢ, yᵢ)·h(θ, xᵢ) + λ₁·r(θ)
 
-    with `z` recomputed at every update. With `Langevin` this is noisy gradient descent. One outer step
-    is `sampler.num_steps` updates.
+    with `z` recomputed at every update. It takes every objective. With `Langevin` this is noisy gradient descent.
+    One outer step is `sampler.num_steps` updates.
 
     Attributes:
         sampler: `KineticLangevin` or `Langevin`.
         batch_size: Estimate each gradient from this many examples.
         anneal: A function of the outer step `t = 1, 2, …` that multiplies λ₂. Let it end at 1.
+        birth_death: After each outer step, let particles that are trapped in high wells jump onto low ones.
+            A `Functional` doesn't say which are high, so it can't be used with one.
+
+    Example:
+        ```python
+        solution = pdajax.solve(problem, pdajax.MFLD(), particles, num_steps=50, key=jax.random.key(0))
+        ```
     """
 
     sampler: Sampler = field(default_factory=KineticLangevin)
     batch_size: int | None = field(default=None, metadata=STATIC)
     anneal: Schedule | None = None
+    birth_death: bool = field(default=False, metadata=STATIC)
 
     def __post_init__(self) -> None:
         wrap_callables(self, "anneal")
 
-    def _advance(self, problem: Problem, state: State, t: Array) -> State:
-        budget = None if self._watches_all(problem) else heat_budget(problem, state)
-        target = mean_field_target(problem, state.particles, self._temperature(problem, t), self.batch_size, budget)
-        key = key_for(state.seed, Purpose.SAMPLER, t)
-        moved = self.sampler._run(target, flatten(state.particles), state.chain, t, key)
-        return after_move(self._track_dual(problem, state, t), moved)
+    def _advance(self, objective: Objective, state: State) -> State:
+        t, theta, state = state.step, flatten(state.particles), self._annealed(state, state.step)
+        temperature, budget = objective.lambda2 * state.record.anneal, BUDGET * self._scale(objective, state)
+        target = mean_field_target(objective, theta, temperature, self.batch_size, budget)
+        moved = run(self.sampler, target, theta, state.chain, t, key_for(state.seed, Purpose.SAMPLER, t))
+        state = self._track_dual(objective, state)
+        if self.birth_death:
+            moved = self._jumped(objective, state, moved, temperature)
+        seen = None if moved.last is None or target.subsampled else moved.last.extra
+        return self._measured(objective, after_move(objective, state, moved), seen and (seen.risk, seen.outputs))
 
-    def _temperature(self, problem: Problem, t: Array) -> Any:
-        return problem.lambda2 * at_step(1 if self.anneal is None else self.anneal, t, jnp.result_type(problem.lambda2))
+    def _jumped(self, objective: Objective, state: State, moved: Moved, temperature: Array) -> Moved:
+        """The averaged dual must agree with `V`, which a passing oscillation may have tilted."""
+        batch, theta, exact = self._batch(objective, state.seed, state.step), moved.theta, self._predicts_all(objective)
+        if exact and moved.last is not None:
+            now, evals = moved.last.extra._replace(gradient=moved.last.gradient), 0
+        else:
+            now, evals = batch.field(theta), 1
+        threshold, second_opinion = thermal_range(theta, now.gradient, temperature), batch.first_variation(theta)
+        if not exact:
+            second_opinion = self._batch(objective, state.seed, state.step + 1).first_variation(theta)
+            threshold += BATCH_DOUBT * jnp.std(second_opinion(theta)[0] - now.value)
+        elif state.dual is not None:
+            second_opinion = batch.potential(state.dual)
 
-    def _start(self, problem: Problem, state: State) -> State:
-        temperature = self._temperature(problem, state.step + 1)
-        chain = start_chain(flatten(state.particles), temperature, key_for(state.seed, Purpose.START))
-        return replace(state, chain=chain)
+        def confirm(points: Array) -> tuple[Array, Array]:
+            cost = crowding(batch.second_variation(points, now.outputs), len(theta))
+            return second_opinion(points)[0], charged(state.step * self.sampler.num_steps) * cost
+
+        return birth_death(objective, moved, now.value, threshold, confirm, pair_count(theta), state.step)._replace(
+            grad_evals=moved.grad_evals + evals
+        )
+
+    def _annealed(self, state: State, t: Array) -> State:
+        anneal = at_step(1 if self.anneal is None else self.anneal, t, state.offset.dtype)
+        return replace(state, record=state.record._replace(anneal=anneal))
+
+    def _start(self, objective: Objective, state: State) -> State:
+        state = self._annealed(state, state.step + 1)
+        temperature, key = objective.lambda2 * state.record.anneal, key_for(state.seed, Purpose.START)
+        return replace(state, chain=start_chain(objective.space, flatten(state.particles), temperature, key))
 
     def _batch_size(self) -> int | None:
         return self.batch_size
 
-    def _verdict(self, problem: Problem, state: State) -> Array:
-        return verdict(replace(problem, lambda2=self._temperature(problem, state.step)), state, self.batch_size)
+    def _check_objective(self, kind: type[Objective], name: str) -> None:
+        super()._check_objective(kind, name)
+        if self.birth_death and issubclass(kind, Opaque):
+            raise TypeError(
+                "birth_death compares the first variation between particles, which a Functional doesn't give: "
+                "use MFLD(), or state the objective as a Problem, a Mixture or an Interaction."
+            )
 
-    def _checked(self, problem: Problem, dtype: Any) -> Self:
+    def _checked(self, problem: AnyProblem, dtype: Any) -> Self:
         check_optional_counts(batch_size=self.batch_size)
-        if isinstance(self.sampler, MALA):
+        check_switch("birth_death", self.birth_death)
+        sampler = checked_sampler(self.sampler, dtype)
+        if sampler._adjusted:
             raise ValueError("MALA needs a fixed potential, and MFLD's moves: use KineticLangevin or Langevin.")
-        anneal = as_schedule("anneal", self.anneal, dtype, allow_zero=True)
-        return replace(self, sampler=checked_sampler(self.sampler, dtype), anneal=anneal)
+        return replace(self, sampler=sampler, anneal=as_schedule("anneal", self.anneal, dtype, allow_zero=True))

@@ -1,42 +1,44 @@
-"""Measuring how late the averaging must start for the outer loop to be stable."""
+"""How late the averaging must start for the outer loop to be stable.
+
+A change in the dual moves the predictions, and so `ℓ′`, by up to κ times as much, in the opposite direction.
+Averaging with the weight `2/(t + t₀ + 1)` therefore overshoots unless the offset t₀ is about κ.
+"""
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdajax._batches import draw_batch
-from pdajax._network import activations, full_precision, map_tiles, tile_rows
-from pdajax._problem import Problem, has_gaussian_prior, prior_scale
-from pdajax._random import normal_beside
-from pdajax._risk import bend
-from pdajax._trees import PyTree, flatten, unflatten
+from pdajax._objectives.examples import Examples
+from pdajax._objectives.objective import Objective
+from pdajax._random import normal_like, subkey
 
-SAMPLE = 1000  # examples, and particles
+ROWS, DRAWS = 1000, 512  # κ is a variance, so these give it to within about a tenth
 POWER_ITERATIONS = 10
-DAMPING = 10.0  # the averaging and the particles' inertia make an oscillator, which friction of 10√μ calms
+FRICTION = 10.0  # over √μ. The averaging and the particles' inertia make an oscillator, which this calms
 
 
-def measure_offset(problem: Problem, particles: PyTree, batch_size: int | None, key: Array) -> Array:
+def _draws(objective: Objective, theta: Array, key: Array) -> Array:
+    """From the prior, if it is known. Otherwise the particles stand for it."""
+    if not objective.has_gaussian_prior:
+        return theta[:: -(-len(theta) // DRAWS)]
+    return objective.prior_draws(normal_like(key, jnp.zeros((DRAWS, theta.shape[1]), theta.dtype)))
+
+
+def measure_offset(objective: Objective, theta: Array, batch_size: int | None, key: Array) -> Array:
     """`κ`, the top eigenvalue of `ℓ″·Cov(h)/(nλ₂)` under the prior; with batches, plus `mean ℓ″·Var h/(bλ₂)`."""
-    for_prior, for_rows, for_start = jax.random.split(key, 3)
-    theta = flatten(particles)
-    theta = theta[:: -(-len(theta) // SAMPLE)]
-    if has_gaussian_prior(problem):
-        theta = prior_scale(problem) * normal_beside(for_prior, theta)
-    draws = unflatten(theta, particles)
-    x, y, _ = draw_batch(problem, SAMPLE, for_rows)
-    most = tile_rows(problem.neuron, draws, x)
-    h = map_tiles(lambda tile: jnp.moveaxis(activations(problem.neuron, draws, tile), 0, -1), x, most)
-    z = h.mean(axis=-1)
-    deviation, curvature = h - z[..., None], bend(problem, z, y)
-    scale = len(z) * len(theta) * problem.lambda2
+    draws, sample = _draws(objective, theta, subkey(key, 0)), objective.sample(ROWS, subkey(key, 1))
+    assert isinstance(sample, Examples)
+    z = sample.outputs(draws)
+    h = sample.feature_columns(draws, z)
+    deviation, bend = h - h.mean(axis=-1, keepdims=True), sample.bend(z)
+    count = len(z) * len(draws) * objective.lambda2
 
     def iterate(_: Array, v: Array) -> Array:
         v = v / jnp.maximum(jnp.linalg.norm(v), jnp.finfo(v.dtype).tiny)
-        return curvature(deviation @ jnp.tensordot(v, deviation, v.ndim)) / scale
+        return bend(deviation @ jnp.tensordot(sample.weighted(v), deviation, v.ndim)) / count
 
-    with full_precision():
-        v = lax.fori_loop(0, POWER_ITERATIONS, iterate, jax.random.normal(for_start, z.shape, z.dtype))
-    if batch_size is None:
-        return jnp.linalg.norm(v)
-    return jnp.linalg.norm(v) + jnp.sum(deviation * jax.vmap(curvature, -1, -1)(deviation)) / (scale * batch_size)
+    # The draws are in no order, so any one of them is a random start.
+    offset = jnp.linalg.norm(lax.fori_loop(0, POWER_ITERATIONS, iterate, deviation[..., 0]))
+    if batch_size is not None:
+        offset += jnp.sum(sample.weighted(deviation) * jax.vmap(bend, -1, -1)(deviation)) / (count * batch_size)
+    return lax.stop_gradient(offset)

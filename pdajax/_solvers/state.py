@@ -1,26 +1,57 @@
 """What our solvers carry from one outer step to the next."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from pdajax._compile import PER_PARTICLE
 from pdajax._trees import PyTree
+
+STRETCHES = 4  # of recent steps, whose mean energies `tolerance` compares
+
+
+class Record(NamedTuple):
+    """What the driver and the status need to know of a run, whichever solver made it."""
+
+    entropic: Array  # whether the solver heeds λ₂
+    anneal: Array  # the multiple of λ₂ at which the last step ran
+    acceptance: Array  # the share of the last step's moves that were kept
+    energies: Array  # over the latest stretches, newest first, or 0 before `tolerance` has watched one
+
+
+def first_record(zero: Any, *, entropic: bool) -> Record:
+    """`zero` gives the working dtype, and the axes of a sweep."""
+    one = jnp.ones_like(zero)
+    return Record(jnp.full(one.shape, entropic), one, one, jnp.zeros((*one.shape, STRETCHES), one.dtype))
 
 
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class State:
-    """Plain arrays only, so that it can be saved. These names are the keys of a checkpoint."""
+    """Plain arrays only, so that it can be saved. These names are the keys of a checkpoint: see `_io.migrations`."""
 
-    particles: PyTree
-    dual: Any  # g; on a stream, one entry for each slot of PDA's history, or None
+    particles: PyTree = field(metadata=PER_PARTICLE)
+    dual: Any  # g; on a stream, one entry for each slot of PDA's history; or None
     step: Array  # outer steps completed
     status: Array
     seed: Array
     offset: Array  # t₀
     chain: Any  # the sampler's memory, if there is a sampler
-    outputs: Array  # the predictions on the watched rows: all of them, or the next step's batch
+    outputs: Any  # the predictions on every example or, if that costs too much, on the next step's batch; or None
     info: dict[str, Array]  # the trace's row for this state
     memory: dict[str, PyTree]  # whatever one solver alone needs
+    record: Record
+
+    @property
+    def weights(self) -> Array | None:
+        """The particles' masses, if the solver moves them."""
+        return self.memory.get("weights")
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """A pickle of the first release has no record."""
+        if "record" not in fields:
+            fields = fields | {"record": first_record(fields["offset"], entropic=fields["chain"] is not None)}
+        self.__dict__.update(fields)

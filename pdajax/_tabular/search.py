@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from pdajax._solve import solve
+from pdajax._driver.solve import solve
 from pdajax._status import ConvergenceWarning
 from pdajax._tabular.encoding import Targets
 from pdajax._tabular.model import Model, score

@@ -1,8 +1,9 @@
-"""A progress bar driven from inside the compiled loop."""
+"""A progress bar, moved between the blocks of a run or from inside its one compiled loop."""
 
 import contextlib
 import functools
 import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -21,7 +22,7 @@ class _Display:
         self.bar: Any = None
         self.lock = threading.Lock()
 
-    def show(self, total: int, done: Array, risk: Array) -> None:
+    def show(self, total: int, done: Any, risk: Any) -> None:
         with self.lock, contextlib.suppress(Exception):  # an error in a callback would kill the run
             if done == 1 or self.bar is None:
                 self.close()
@@ -40,8 +41,18 @@ class _Display:
 _DISPLAY = _Display()
 
 
+@contextlib.contextmanager
+def bar(total: int, shown: bool) -> Iterator[Callable[[int, Any], None]]:
+    """Gives `update(steps done, risk)`, and closes the bar however the run ends."""
+    display = _Display()
+    try:
+        yield functools.partial(display.show, total) if shown else lambda *_: None
+    finally:
+        display.close()
+
+
 def report(done: Array, total: int, risk: Array) -> None:
-    """Show `done` of `total` steps, some hundred times a run. A sweep shows its members' median risk."""
+    """From a compiled loop, show `done` of `total` steps, some hundred times a run. A sweep shows its median risk."""
 
     @custom_vmap
     def send(done: Array, risk: Array) -> Array:

@@ -1,0 +1,54 @@
+"""From any solver's state to its status."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from pdajax._compile import compiled
+from pdajax._diagnostics.status import Diagnosis, Snapshot, assess, decide
+from pdajax._objectives.prepare import dual_shape, objective_of
+from pdajax._problem import AnyProblem
+from pdajax._solvers.state import State, first_record
+from pdajax._status import Status, is_frozen
+from pdajax._trees import flatten, working_dtype
+
+
+def as_state(problem: AnyProblem, state: Any) -> State:
+    """Ours as it is. Of a user's, the particles, and the dual if it is shaped as the predictions."""
+    if isinstance(state, State):
+        return state
+    zero, dual = jnp.zeros((), working_dtype(state.particles)), getattr(state, "dual", None)
+    fits = hasattr(dual, "shape") and dual.shape == dual_shape(problem, state.particles)  # type: ignore[union-attr]
+    return State(
+        particles=state.particles,
+        dual=jnp.asarray(dual, zero.dtype) if fits else None,
+        step=jnp.int32(0),
+        status=jnp.int32(Status.OK),
+        seed=jnp.zeros(2, jnp.uint32),
+        offset=zero,
+        chain=None,
+        outputs=None,
+        info={},
+        memory={},
+        record=first_record(zero, entropic=True),
+    )
+
+
+@compiled
+def judge(state: State, problem: AnyProblem) -> tuple[Array, Diagnosis]:
+    """The status of a run that ended at this state, and the figures behind it."""
+    objective, record = objective_of(problem, state.particles), state.record
+    dual = state.dual if objective.finite else None
+    snapshot = Snapshot(
+        flatten(state.particles),
+        state.weights,
+        dual,
+        record.entropic,
+        record.anneal,
+        state.step,
+        state.seed,
+        independent=dual is None and state.dual is not None,
+    )
+    diagnosis = assess(objective, snapshot)
+    return jnp.where(is_frozen(state.status), state.status, decide(diagnosis)), diagnosis

@@ -1,0 +1,1 @@
+"""Running any solver: the outer loop, stopping, the trace and the progress bar."""

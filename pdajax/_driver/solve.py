@@ -1,0 +1,111 @@
+"""`solve` and `resume`."""
+
+from typing import Any
+
+from jax import Array
+from jax.tree_util import Partial
+
+from pdajax._checks import as_scalar, check_count, check_key
+from pdajax._driver.adopted import adopt
+from pdajax._driver.loop import Job, Metrics, run
+from pdajax._objectives.prepare import predictor_of
+from pdajax._problem import AnyProblem
+from pdajax._solution import Solution
+from pdajax._status import warn_of
+from pdajax._trees import PyTree, Scalar, working_dtype
+
+
+def solve(
+    problem: AnyProblem,
+    solver: Any,
+    particles: PyTree,
+    *,
+    num_steps: int,
+    key: Array,
+    metrics: Metrics | None = None,
+    progress: bool = False,
+    tolerance: Scalar | None = None,
+) -> Solution:
+    """Run a solver in a compiled loop. It works under `jit`, `vmap` and `grad`, and follows the particles' sharding.
+
+    Args:
+        problem: What to minimise: a `Problem`, a `Mixture`, an `Interaction` or a `Functional`.
+        solver: One of ours, or your own object with `init(problem, particles, *, key) -> state` and
+            `step(problem, state) -> (state, info)`.
+        particles: Where to start, stacked on axis 0, as `init_particles` gives them.
+        num_steps: The number of outer steps; with a `tolerance`, the most.
+        key: A JAX random key, the only source of randomness.
+        metrics: A function of the particles that returns a dict, which is added to the trace at each step.
+        progress: Show a bar with the risk.
+        tolerance: Stop once going on would gain less than this share of the `scale` that `diagnose` gives. The
+            trace keeps its length, its later rows repeat the last, and `state.step` says where the run stopped.
+
+    Returns:
+        The solution. A failed run raises nothing: read its `status`.
+
+    Warns:
+        ConvergenceWarning: Outside `jit` and `vmap`, when the status is not `OK`.
+
+    Example:
+        ```python
+        solution = pdajax.solve(problem, pdajax.MFLD(), particles, num_steps=50, key=jax.random.key(0))
+        assert solution.status == pdajax.Status.OK
+        ```
+    """
+    check_count("num_steps", num_steps)
+    check_key(key)
+    job, particles = _job(problem, solver, particles, metrics, tolerance)
+    return _finish(job, solver, solver.init(job.problem, particles, key=key), num_steps, progress)
+
+
+def resume(
+    problem: AnyProblem,
+    solver: Any,
+    state: Any,
+    *,
+    num_steps: int,
+    metrics: Metrics | None = None,
+    progress: bool = False,
+    tolerance: Scalar | None = None,
+) -> Solution:
+    """Take `num_steps` more steps from `solution.state`, exactly as if the run had never stopped.
+
+    The other arguments are those of `solve`. The trace holds the new steps only. A run that ended as
+    `DIVERGED` or `HISTORY_FULL` stays frozen.
+
+    Example:
+        ```python
+        first = pdajax.solve(problem, pdajax.MFLD(), particles, num_steps=50, key=jax.random.key(0))
+        assert pdajax.resume(problem, pdajax.MFLD(), first.state, num_steps=10).state.step == 60
+        ```
+    """
+    check_count("num_steps", num_steps)
+    if isinstance(state, Solution) or not hasattr(state, "particles"):
+        raise TypeError(
+            "resume needs a solver's state, such as solution.state or load(path, like=state); "
+            f"got {type(state).__name__}."
+        )
+    job, particles = _job(problem, solver, state.particles, metrics, tolerance)
+    job.solver.check(job.problem, particles, state)
+    return _finish(job, solver, state, num_steps, progress)
+
+
+def _job(problem: AnyProblem, solver: Any, particles: PyTree, metrics: Any, tolerance: Any) -> tuple[Job, PyTree]:
+    problem, particles, adopted = adopt(problem, solver, particles)
+    if metrics is not None and not isinstance(metrics, Partial):
+        metrics = Partial(metrics)
+    if tolerance is not None:
+        tolerance = as_scalar("tolerance", tolerance, working_dtype(particles))
+    return Job(problem, adopted, metrics, tolerance), particles
+
+
+def _finish(job: Job, solver: Any, state: Any, num_steps: int, progress: bool) -> Solution:
+    state, trace = run(job, job.solver.enter(job.problem, state), int(num_steps), bool(progress))
+    warn_of(state.status, state.step, solver=solver, problem=job.problem, risk=state.info["risk"])
+    return Solution(
+        particles=state.particles,
+        state=job.solver.leave(state),
+        status=state.status,
+        trace=trace,
+        _neuron=predictor_of(job.problem),
+    )

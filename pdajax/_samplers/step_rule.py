@@ -1,0 +1,115 @@
+"""The rule for a step that the user didn't give. It keeps one number, the largest curvature Λ.
+
+Each sampler turns Λ into a step. Before a scan, `probe` looks for stiffness that no move has met yet. After it,
+`review` asks whether the moves were accurate. If not, the scan is undone and Λ grows fourfold, which at least
+halves the step.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from pdajax._samplers.target import Chain, Point, Target, Trip
+from pdajax._trees import row_dots
+
+FIRST_PROBES = 8  # power iterations from a random direction; later, one keeps up
+PROBE_LENGTH = 0.25  # as a share of a typical move, √(τ/Λ)
+SETTLING = 20  # outer steps, in which the potential changes fast and every scan is probed
+UPDATES_PER_PROBE = 20  # after that
+NOISE_MEMORY = 0.9  # one estimate of a variance is rough, so average about ten
+
+GROWTH = 4.0  # of Λ, when a scan is undone
+SECANT_LIMIT = 2.0  # times Λ: halfway to the curvature at which a step of 1/√Λ diverges
+ERROR_AIM = 0.1  # of the error that undoes a scan. The error goes as Λ^(−3/2), so at that limit Λ must grow by GROWTH
+NEGLIGIBLE = 0.1  # of the target's budget: motion with less energy is left alone, or a kink would stop it altogether
+RELAXATION = 4.0  # outer steps that Λ takes to fall, at first; later it takes a tenth of the steps so far
+ROUNDING = 16  # units in the last place, of a sum over examples
+
+
+def _thermal_energy(target: Target) -> Array:
+    """A particle's mean kinetic energy at equilibrium, or a negligible energy if that is more."""
+    return jnp.maximum(target.space.dimension * target.temperature / 2, NEGLIGIBLE * target.budget)
+
+
+def probes_due(chain: Chain, t: Array, num_steps: int) -> Array:
+    due = (t <= SETTLING) | (t % max(UPDATES_PER_PROBE // num_steps, 1) == 0)
+    return jnp.where(chain.curvature > 0, due, FIRST_PROBES).astype(jnp.int32)
+
+
+def probe(target: Target, point: Point, chain: Chain, key: Array, count: Array) -> Chain:
+    """Raise Λ to what `count` power iterations find, at the cost of one gradient each.
+
+    The products are secants over part of a move rather than Hessian products, which are blind to a kink
+    such as ReLU's. `key` is the one that gave `point`.
+    """
+    theta = point.theta
+    rounding = jnp.finfo(theta.dtype).eps ** 0.5 * (jnp.sqrt(row_dots(theta, theta)) + jnp.sqrt(target.temperature))
+    warmth = 2 * _thermal_energy(target) / target.space.dimension
+
+    def iterate(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        direction, curvature = target.space.tangent(theta, carry[0]), jnp.maximum(carry[1], chain.curvature)
+        move = jnp.where(curvature > 0, jnp.sqrt(warmth / curvature), 0)
+        reach, sizes = jnp.maximum(PROBE_LENGTH * move, rounding), jnp.sqrt(row_dots(direction, direction))
+        if target.coupled:  # one direction for them all, so its rows keep their proportions
+            reach, sizes = reach.mean(keepdims=True), sizes.max(keepdims=True)
+        shift = jnp.where(sizes > 0, reach / sizes, 0)[:, None] * direction
+        end, transport = target.space.move(theta, shift)
+        change = target.evaluate(end, key, point.extra).gradient - transport(point.gradient)
+        changes, lengths = row_dots(change, change), row_dots(shift, shift)
+        if target.coupled:
+            changes, lengths = changes.sum(keepdims=True), lengths.sum(keepdims=True)
+        secant = jnp.sqrt(changes / lengths)
+        seen = (secant > 0) & jnp.isfinite(secant)
+        direction = jnp.where(seen[:, None], change * lax.rsqrt(changes)[:, None], direction)
+        return direction, jnp.where(seen, secant, carry[1])
+
+    direction, secants = lax.fori_loop(0, count, iterate, (chain.direction, target.confinement + 0 * rounding))
+    curvature = jnp.maximum(secants.max(), jnp.maximum(chain.curvature, target.confinement))
+    # Where nothing curves, any first step will do: `review` corrects it.
+    return chain._replace(direction=direction, curvature=jnp.where(curvature == 0, 1, curvature))
+
+
+def measure_noise(target: Target, point: Point, chain: Chain, key: Array) -> Chain:
+    """Update the gradient's variance from a second, independent, subsample."""
+    difference = target.evaluate(point.theta, key, point.extra).gradient - point.gradient
+    noise = row_dots(difference, difference).mean() / (2 * target.budget + jnp.finfo(difference.dtype).tiny)
+    return chain._replace(noise=jnp.where(chain.noise > 0, noise + NOISE_MEMORY * (chain.noise - noise), noise))
+
+
+def quiet_step(chain: Chain) -> Array:
+    """The Langevin step `η` at which the gradient's noise, adding `η·Var/4` of energy, spends the budget."""
+    return 4 / chain.noise
+
+
+def _secant(target: Target, trip: Trip, count: int, curvature: Array) -> Array:
+    """The largest `‖ΔG‖/‖Δθ‖`. No move counts as shorter than is usual, as a short one across a kink has any secant."""
+    usual = jnp.maximum(trip.length.mean(), 2 * count * NEGLIGIBLE * target.budget / curvature)
+    return jnp.sqrt(jnp.max(trip.change / (jnp.maximum(trip.length, usual) + jnp.finfo(usual.dtype).tiny)))
+
+
+def _energy_error(target: Target, first: Point, last: Point, trip: Trip) -> Array:
+    """How far the change in `U` is from the work done, for each particle on average."""
+    error = last.value - first.value - trip.work
+    error = jnp.abs(error.mean()) if target.coupled else jnp.abs(error).mean()
+    return jnp.maximum(error - ROUNDING * jnp.finfo(error.dtype).eps * jnp.abs(first.value).mean(), 0)
+
+
+def relaxed(curvature: Array, t: Array) -> Array:
+    """Λ falls when nothing holds it up, and ever more slowly: a step that follows the state would bias it."""
+    return curvature * (1 - 1 / (RELAXATION + t / 10)).astype(curvature.dtype)
+
+
+def review(
+    target: Target, first: Point, last: Point, trip: Trip, count: int, curvature: Array, t: Array
+) -> tuple[Array, Array]:
+    """Whether to keep `count` moves from `first` to `last`, and the next Λ."""
+    kinetic = curvature * trip.length.mean() / (2 * count)
+    allowed = (_thermal_energy(target) + kinetic) * count**0.5  # errors of either sign add as a random walk
+    if target.subsampled:  # the work is mostly noise, but both ends were evaluated on one subsample
+        secant, error = jnp.zeros_like(curvature), jnp.maximum(jnp.mean(last.value - first.value), 0)
+        allowed = (allowed + target.budget / ERROR_AIM) / ERROR_AIM
+    else:
+        secant, error = _secant(target, trip, count, curvature), _energy_error(target, first, last, trip)
+    keep = (secant <= SECANT_LIMIT * curvature) & (error <= allowed) & jnp.isfinite(last.theta).all()
+    accurate = curvature * jnp.minimum((error / (ERROR_AIM * allowed)) ** (2 / 3), GROWTH)
+    wanted = jnp.fmax(jnp.maximum(secant, relaxed(curvature, t)), accurate)
+    return keep, jnp.where(keep, wanted, GROWTH * curvature)

@@ -1,0 +1,99 @@
+"""Birth–death (Rotskoff, Jelassi, Bruna and Vanden-Eijnden, 2019): particles in high wells jump onto low ones.
+
+Langevin dynamics takes exponentially long to carry mass over a barrier. A jump is made only where `V` differs by
+more than heat can explain. At equilibrium that all but never happens, so the optimum stays where it is.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from pdajax._objectives.objective import Objective
+from pdajax._samplers.run import Moved
+from pdajax._trees import Scalar
+
+Confirm = Callable[
+    [Array], tuple[Array, Scalar]
+]  # `Pairs.points` ↦ a second opinion of V at each, and each jump's cost
+
+
+GROUP_SIZE = 32  # particles to each pair that may jump, so that one step moves little of the mass
+MOST_PAIRS = 16  # a pair is weighed against every other
+JITTER = 1e-3  # of the jump: a copy lands that far short. Exact ones never part at λ₂ = 0, or are infinitely repelled
+FREE_UPDATES = 800  # early on the other particles soon absorb a jump, so its cost is charged only bit by bit
+
+
+class Pairs(NamedTuple):
+    """From each group of particles, the highest and the lowest."""
+
+    dying: Array  # a row for each pair, with a 1 at that particle
+    parents: Array
+    points: Array  # the dying particles' positions, and then their births'
+
+
+def pair_count(theta: Array) -> int:
+    return min(max(len(theta) // GROUP_SIZE, 1), MOST_PAIRS)
+
+
+def thermal_range(theta: Array, gradient: Array, temperature: Scalar) -> Array:
+    """How far the highest of `M` potentials may lie above the lowest, at equilibrium.
+
+    In one quadratic well `V/τ` is half a chi-squared of `p` degrees, whose extremes lie within `√(p·log M) + log M`
+    of its mean (Laurent and Massart, 2000). A wide well also holds mass above a narrow, deeper, one, by the log of
+    their widths' ratio; `Var θ·E(∇V)²/τ²` is that ratio's square, for each coordinate.
+    """
+    count, size = theta.shape
+    widths = theta.var(axis=0) * ((gradient / temperature) ** 2).mean(axis=0)
+    in_one_well = jnp.sqrt(size * jnp.log(count)) + jnp.log(count)
+    return jnp.where(temperature > 0, 2 * temperature * (in_one_well + 0.5 * jnp.log(jnp.maximum(widths, 1)).sum()), 0)
+
+
+def choose_pairs(objective: Objective, theta: Array, heights: Array, count: int, t: Array) -> Pairs:
+    """The groups change with the step `t`. Rows are picked by matrix products, which follow any sharding."""
+    index = jnp.arange(len(theta))[None]
+    member = (index + index // count * (t % count)) % count == jnp.arange(count)[:, None]
+    ranked = jnp.where(jnp.concatenate([member, member]), jnp.stack([heights, -heights]).repeat(count, 0), -jnp.inf)
+    picks = (index == ranked.argmax(axis=1)[:, None]).astype(theta.dtype)
+    high, low = jnp.split(picks @ theta, 2)
+    born = objective.space.project(low + JITTER * (high - low))
+    return Pairs(*jnp.split(picks, 2), jnp.concatenate([high, born]))
+
+
+def falls(values: Array) -> Array:
+    """From a value at each of `Pairs.points`, how far it falls in each jump."""
+    before, after = jnp.split(values, 2)
+    return before - after
+
+
+def crowding(second_variation: Array, count: int) -> Array:
+    """How much of each jump's fall it takes back itself, with the jumps before it: `V` rises where mass arrives.
+
+    Moving a mass `1/M` changes `M` times the energy by `−fall + ΔᵀQΔ/2M`, with `Q` the second variation.
+    """
+    between = falls(falls(second_variation).T)
+    return (jnp.diag(between) / 2 + jnp.maximum(jnp.tril(between, -1).sum(axis=1), 0)) / count
+
+
+def charged(updates: Array) -> Array:
+    """The share of `crowding` that a jump must pay."""
+    return jnp.minimum(updates / FREE_UPDATES, 1)
+
+
+def birth_death(
+    objective: Objective, moved: Moved, heights: Array, threshold: Array, confirm: Confirm, count: int, t: Array
+) -> Moved:
+    """Make up to `count` jumps: those whose fall in `V`, by both opinions, pays its cost with `threshold` to spare.
+
+    `heights` are the first opinion of `V`, at each particle. A copy takes its parent's velocity.
+    """
+    theta, velocity = moved.theta, moved.chain.velocity
+    pairs = choose_pairs(objective, theta, heights, count, t)
+    second_opinion, cost = confirm(pairs.points)
+    fall = jnp.minimum((pairs.dying - pairs.parents) @ heights, falls(second_opinion))
+    jumping = lax.stop_gradient(pairs.dying * (fall - cost > threshold)[:, None]).T
+    jumped, born = jumping.any(axis=1, keepdims=True), jnp.split(pairs.points, 2)[1]
+    velocity = jnp.where(jumped, jumping @ objective.space.tangent(born, pairs.parents @ velocity), velocity)
+    theta = jnp.where(jumped, jumping @ born, theta)
+    return moved._replace(theta=theta, chain=moved.chain._replace(velocity=velocity), last=None)

@@ -1,0 +1,200 @@
+"""Particle Dual Averaging."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import register_dataclass
+
+from pdajax._checks import as_scalar, check_optional_counts, check_switch
+from pdajax._objectives.examples import Examples
+from pdajax._objectives.objective import Objective
+from pdajax._problem import AnyProblem, squared_norm
+from pdajax._random import Purpose, key_for, normal_beside, subkey
+from pdajax._samplers.kinetic import KineticLangevin
+from pdajax._samplers.run import Moved, repeat, run
+from pdajax._samplers.sampler import Sampler, checked_sampler
+from pdajax._samplers.target import Target, start_chain
+from pdajax._solvers.birth_death import birth_death, thermal_range
+from pdajax._solvers.offset import FRICTION, measure_offset
+from pdajax._solvers.pda import history
+from pdajax._solvers.pda.lead import lead, track
+from pdajax._solvers.solver import BUDGET, Solver, after_move, dual_weight, require_dual, with_acceptance
+from pdajax._solvers.state import State
+from pdajax._solvers.targets import gibbs_target, subsampled_gibbs_target
+from pdajax._status import Status
+from pdajax._trees import STATIC, Scalar, Schedule, flatten, unwrap, wrap_callables
+
+
+class Additions(NamedTuple):
+    """What is added to the published rule."""
+
+    lead: bool
+    rescue: bool
+    calm: bool  # whether the friction is `offset.FRICTION`
+
+
+def gibbs_factor(t: Array) -> Array:
+    """`c`, which multiplies the potential."""
+    return t / (t + 2)
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class PDA(Solver):
+    """Particle Dual Averaging (Nitanda, Wu and Suzuki, 2021). With `s = t + offset`, outer step `t` is
+
+        g ← g + 2/(s+1)·(ℓ′(z, y) − g)
+        move the particles toward exp(−f),  f(θ) = s/((s+2)·λ₂)·[mean gᵢ·h(θ, xᵢ) + λ₁·r(θ)]
+
+    `PDA(offset=0, sampler=Langevin(step_size=η, num_steps=K))` is the published algorithm. It takes a `Problem`
+    or a `Mixture`.
+
+    Attributes:
+        sampler: The inner loop.
+        offset: `t₀`, which damps the first steps. `None` measures it.
+        restart: Begin each inner loop from new draws of the prior. It needs the default regulariser, and
+            an inner loop long enough to reach equilibrium.
+        batch_size: Update the dual on this many examples a step.
+        inner_batch_size: Estimate each inner gradient from this many examples.
+        repeats: A function of `t = 1, 2, …`: how many times to run the sampler at that step.
+        history: How many batches of a `Stream` to keep, one for each step. Required with a stream.
+        lead: Aim the particles a few steps ahead of the dual, which they lag behind. `None` does so unless one
+            of the six options above is set. It needs every example at every step.
+        rescue: Each step, let one particle that is trapped in a high well jump onto a low one. `None` chooses as
+            for `lead`, and it needs the same.
+
+    Example:
+        ```python
+        solution = pdajax.solve(problem, pdajax.PDA(), particles, num_steps=300, key=jax.random.key(0))
+        ```
+    """
+
+    sampler: Sampler = field(default_factory=lambda: KineticLangevin(num_steps=2))
+    offset: Scalar | None = None
+    restart: bool = field(default=False, metadata=STATIC)
+    batch_size: int | None = field(default=None, metadata=STATIC)
+    inner_batch_size: int | None = field(default=None, metadata=STATIC)
+    repeats: Schedule | None = None
+    history: int | None = field(default=None, metadata=STATIC)
+    lead: bool | None = field(default=None, metadata=STATIC)
+    rescue: bool | None = field(default=None, metadata=STATIC)
+
+    _gibbs: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        wrap_callables(self, "repeats")
+
+    def _advance(self, objective: Objective, state: State) -> State:
+        additions, s = self._additions(), state.step + state.offset
+        batch, slopes = self._slopes(objective, state)
+        state, seen, rows = history.keep(state, batch) if self.history else (state, objective, batch.rows)
+        assert isinstance(seen, Examples)
+
+        dual = aim = seen.average_in(state.dual, slopes, rows, dual_weight(s))
+        if additions.lead:
+            aim = seen.average_in(dual, slopes, rows, self._weight_ahead(seen, state, s))
+        moved = self._sample(seen, state, self._target(objective, seen, state, aim, gibbs_factor(s)))
+        if additions.rescue:
+            moved = _rescued(seen, moved, slopes, state.step)
+
+        new = self._measured(objective, after_move(objective, replace(state, dual=dual), moved))
+        if not additions.lead:
+            return new
+        return replace(
+            new, memory={"residuals": track(seen, new.memory["residuals"], dual, state.outputs, new.outputs)}
+        )
+
+    def _additions(self) -> Additions:
+        unset = self.offset, self.batch_size, self.inner_batch_size, self.repeats, self.history
+        plain = not self.restart and all(option is None for option in unset)
+        calm = self.offset is None and not self.restart if self.lead is None else self.lead
+        return Additions(plain if self.lead is None else self.lead, plain if self.rescue is None else self.rescue, calm)
+
+    def _weight_ahead(self, seen: Examples, state: State, s: Array) -> Array:
+        theta = flatten(state.particles)
+        confinement = gibbs_factor(s) / seen.lambda2 * seen.confinement(theta)
+        stiffness = self.sampler._curvature_for(state.info["step_size"], theta.shape[1]) / confinement
+        return jnp.minimum(lead(state.memory["residuals"], stiffness, self.sampler.num_steps) * dual_weight(s), 1)
+
+    def _target(self, objective: Objective, seen: Examples, state: State, dual: Array, c: Array) -> Target:
+        theta = flatten(state.particles)
+        if self.inner_batch_size is None:
+            target = gibbs_target(seen, dual, theta, c)
+        else:
+            budget = BUDGET * self._scale(objective, state)
+            target = subsampled_gibbs_target(seen, dual, theta, c, self.inner_batch_size, budget)
+        return target._replace(friction=FRICTION) if self._additions().calm else target
+
+    def _sample(self, seen: Examples, state: State, target: Target) -> Moved:
+        t, theta, chain = state.step, flatten(state.particles), state.chain
+        if self.restart:
+            key = key_for(state.seed, Purpose.RESTART, t)
+            theta = seen.prior_draws(normal_beside(subkey(key, 0), theta))
+            chain = chain._replace(velocity=seen.space.tangent(theta, normal_beside(subkey(key, 1), theta)))
+        key = key_for(state.seed, Purpose.SAMPLER, t)
+        if self.repeats is None:
+            return run(self.sampler, target, theta, chain, t, key, self.restart)
+        count = jnp.ceil(self.repeats(t)).astype(jnp.int32)
+        return repeat(self.sampler, target, theta, chain, t, key, count, self.restart)
+
+    def _start(self, objective: Objective, state: State) -> State:
+        theta, first, offset = flatten(state.particles), self._batch(objective, state.seed, 1), self.offset
+        chain = start_chain(objective.space, theta, 1.0, key_for(state.seed, Purpose.START))
+        if offset is None:
+            size = None if first.rows is ... else first.count
+            offset = measure_offset(objective, theta, size, key_for(state.seed, Purpose.OFFSET))
+        state = replace(state, chain=chain, offset=jnp.asarray(offset), memory={"residuals": jnp.zeros(2, theta.dtype)})
+        return history.with_slots(state, first, self.history) if self.history else state
+
+    def _info(self, state: State) -> dict[str, Array]:
+        return with_acceptance(state, self.sampler)
+
+    def _batch_size(self) -> int | None:
+        return self.batch_size
+
+    def _predicts_all(self, objective: Objective) -> bool:
+        return objective.finite and None in (self.batch_size, self.inner_batch_size)
+
+    def _halt(self, state: State) -> Array:
+        halt = super()._halt(state)
+        if self.history is None:
+            return halt
+        return jnp.where((halt == Status.OK) & (state.step >= self.history), jnp.int32(Status.HISTORY_FULL), halt)
+
+    def _check_objective(self, kind: type[Objective], name: str) -> None:
+        require_dual(self, kind, name, streams=True)
+        if not kind.finite and self.history is None:
+            raise ValueError("PDA keeps every batch of a Stream: pass history, at least the number of steps.")
+        if kind.finite and self.history is not None:
+            raise ValueError("history is for a Stream, but this problem's data are finite: leave it out.")
+
+    def _checked(self, problem: AnyProblem, dtype: Any) -> Self:
+        counts = {"batch_size": self.batch_size, "inner_batch_size": self.inner_batch_size, "history": self.history}
+        check_optional_counts(**counts)
+        for switch, wanted in ("lead", self.lead), ("rescue", self.rescue):
+            check_switch(switch, wanted, optional=True)
+            if wanted and (given := [name for name, count in counts.items() if count is not None]):
+                raise ValueError(f"{switch} needs every example at every step, so it can't be used with {given[0]}.")
+        if self.restart and unwrap(problem.regularizer) is not squared_norm:
+            raise ValueError("restart draws from the Gaussian prior, so it needs the default regularizer.")
+        sampler = checked_sampler(self.sampler, dtype)
+        if sampler._adjusted and self.inner_batch_size is not None:
+            raise ValueError("MALA needs the exact potential, so it can't be used with inner_batch_size.")
+        if self.repeats is not None:
+            if not callable(self.repeats):
+                raise TypeError(f"repeats must be a function of the outer step, got {self.repeats!r}.")
+            as_scalar("repeats(1)", self.repeats(jnp.int32(1)), dtype)
+        offset = None if self.offset is None else as_scalar("offset", self.offset, dtype, allow_zero=True)
+        return replace(self, sampler=sampler, offset=offset)
+
+
+def _rescued(seen: Examples, moved: Moved, slopes: Array, t: Array) -> Moved:
+    """One jump. The dual lags, so `f` alone would go on sending mass after enough has arrived: `ℓ′` must agree."""
+
+    def confirm(points: Array) -> tuple[Array, float]:
+        return seen.potential(slopes)(points)[0] / seen.lambda2, 0.0
+
+    first = moved.first
+    return birth_death(seen, moved, first.value, thermal_range(first.theta, first.gradient, 1.0), confirm, 1, t)
