@@ -15,7 +15,7 @@ from pdajax._problem import AnyProblem
 from pdajax._random import Purpose, key_for
 from pdajax._samplers.kinetic import STRONG_DAMPING, KineticLangevin
 from pdajax._samplers.run import Moved, run
-from pdajax._samplers.sampler import Sampler, checked_sampler
+from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
 from pdajax._samplers.target import Point, Target, start_chain
 from pdajax._solvers.augmented.inertia import root_inertia
 from pdajax._solvers.augmented.softening import ABOVE_CONFINEMENT, BELOW_STIFFEST, sketch, sketch_rank, softening
@@ -113,8 +113,9 @@ class AugmentedPDA(Solver):
         """A softened mode's thermal motion adds `λ₂/2M` times its curvature over Λ* to the risk: keep to the budget."""
         theta, z, key = flatten(state.particles), state.outputs, key_for(state.seed, Purpose.SKETCH, state.step)
         y = sketch(objective, theta, z, 1 / state.memory["root_inertia"], sketch_rank(self.rank, theta, z), key)
-        step = self.sampler.step_size
-        stiffest = state.chain.curvature
+        step, stiffest = self.sampler.step_size, state.chain.curvature
+        if step is not None:  # then soften to what the user's step can take
+            stiffest = self.sampler._curvature_for(at_step(step, state.step, theta.dtype), theta.shape[1])
         least = jnp.maximum(BELOW_STIFFEST * stiffest, ABOVE_CONFINEMENT * objective.confinement(theta))
         return softening(objective, y, z, least, objective.lambda2 / (2 * len(theta) * budget))
 
