@@ -128,7 +128,7 @@ def _bound_with_free_mass(objective: Network, network: Weighted, excess: Array) 
     """Shrink the dual until `V ≥ 0` everywhere. The bound is then `−mean ℓ*(g)`."""
     z = objective.outputs(network.theta, network.weights)
     wanted = objective.slopes(z) / (1 - excess)
-    u, dual = tangent_point(objective.problem, wanted, z)
+    u, dual = tangent_point(objective, wanted, z)
     terms = objective.mean(objective.losses(u)), -objective.mean(dual * u)
     reached = objective.mean((dual - wanted) ** 2) <= jnp.finfo(z.dtype).eps * objective.mean(objective.slopes(z) ** 2)
     return jnp.where(reached, jnp.minimum(terms[0] + terms[1], network.energy) - _rounding(*terms), -jnp.inf)

@@ -67,12 +67,12 @@ def falls(values: Array) -> Array:
     return before - after
 
 
-def crowding(second_variation: Array, count: int) -> Array:
+def crowding(between: Array, count: int) -> Array:
     """How much of each jump's fall it takes back itself, with the jumps before it: `V` rises where mass arrives.
 
     Moving a mass `1/M` changes `M` times the energy by `−fall + ΔᵀQΔ/2M`, with `Q` the second variation.
+    `between` holds `ΔᵀQΔ′` for each two jumps.
     """
-    between = falls(falls(second_variation).T)
     return (jnp.diag(between) / 2 + jnp.maximum(jnp.tril(between, -1).sum(axis=1), 0)) / count
 
 

@@ -16,7 +16,7 @@ from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, run
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
 from pdajax._samplers.target import start_chain
-from pdajax._solvers.birth_death import birth_death, charged, crowding, pair_count, thermal_range
+from pdajax._solvers.birth_death import birth_death, charged, crowding, falls, pair_count, thermal_range
 from pdajax._solvers.solver import BUDGET, Solver, after_move
 from pdajax._solvers.state import State
 from pdajax._solvers.targets import mean_field_target
@@ -82,7 +82,7 @@ class MFLD(Solver):
             second_opinion = batch.potential(state.dual)
 
         def confirm(points: Array) -> tuple[Array, Array]:
-            cost = crowding(batch.second_variation(points, now.outputs), len(theta))
+            cost = crowding(falls(falls(batch.second_variation(points, now.outputs)).T), len(theta))
             return second_opinion(points)[0], charged(state.step * self.sampler.num_steps) * cost
 
         return birth_death(objective, moved, now.value, threshold, confirm, pair_count(theta), state.step)._replace(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
@@ -19,7 +20,7 @@ from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
 from pdajax._samplers.target import Point, Target, start_chain
 from pdajax._solvers.augmented.inertia import root_inertia
 from pdajax._solvers.augmented.softening import ABOVE_CONFINEMENT, BELOW_STIFFEST, sketch, sketch_rank, softening
-from pdajax._solvers.birth_death import birth_death, charged, crowding, pair_count, thermal_range
+from pdajax._solvers.birth_death import birth_death, charged, crowding, falls, pair_count, thermal_range
 from pdajax._solvers.solver import BUDGET, Solver, after_move, require_dual
 from pdajax._solvers.state import State
 from pdajax._trees import STATIC, flatten
@@ -124,8 +125,10 @@ class AugmentedPDA(Solver):
         found, theta, bend = last.extra, moved.theta, objective.bend(last.extra.outputs)
 
         def confirm(points: Array) -> tuple[Array, Array]:
-            softened = objective.second_variation(points, found.outputs, lambda change: soften(bend(change)))
-            cost = charged(t * self.sampler.num_steps) * crowding(softened, len(theta))
+            changes = falls(jnp.moveaxis(objective.feature_columns(points, found.outputs), -1, 0))
+            answers = jax.vmap(lambda change: objective.weighted(soften(bend(change))))(changes)
+            between = changes.reshape(len(changes), -1) @ answers.reshape(len(changes), -1).T / objective.count
+            cost = charged(t * self.sampler.num_steps) * crowding(between, len(theta))
             return objective.potential(found.dual)(points)[0], cost
 
         threshold = thermal_range(theta, last.gradient, objective.lambda2)
