@@ -5,6 +5,7 @@ from types import ModuleType
 
 from pdajax import datasets, domains, losses, neurons, optax, quadrature
 from pdajax._diagnostics.certificate import certify
+from pdajax._diagnostics.diagnose import diagnose
 from pdajax._diagnostics.discrepancy import kernel_gradient_discrepancy
 from pdajax._diagnostics.energy_bound import certify_energy
 from pdajax._diagnostics.objective import estimate_objective
@@ -45,6 +46,7 @@ __all__ = [
     "certify",
     "certify_energy",
     "datasets",
+    "diagnose",
     "domains",
     "estimate_objective",
     "first_variation",

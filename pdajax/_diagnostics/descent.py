@@ -3,6 +3,7 @@
 A point is a matrix with one row for each particle. Rows count by their `masses`, in every inner product.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from pdajax._trees import select
 
 MEMORY = 5  # steps remembered
 FIRST_REACH = 0.02  # of a column's size: the first step, which measures the curvature
-LONGEST_REACH = 2.0  # of a column's size: the longest step along a column that shows no curvature
+LONGEST_REACH = 2.0  # of a column's size: the longest step, however little curvature there seems to be
 CAUTION = 4.0  # a failed step divides the next by this, and a step that met no curvature multiplies it
 
 
@@ -32,7 +33,7 @@ class Pairs(NamedTuple):
     changes: Array
 
 
-def _column_rates(pairs: Pairs, masses: Array, at: Point, sizes: Array) -> Array:
+def _column_rates(pairs: Pairs, masses: Array, gradient: Array, sizes: Array) -> Array:
     """An inverse curvature for each column: the `D` that minimises `Σ ‖s/√D − y·√D‖²` is `‖s‖/‖y‖`.
 
     It follows the columns' units, so one that is 10,000 times as stiff as the rest doesn't hold them back.
@@ -41,7 +42,7 @@ def _column_rates(pairs: Pairs, masses: Array, at: Point, sizes: Array) -> Array
     def norms(values: Array) -> Array:
         return jnp.sqrt(jnp.sum(masses[None, :, None] * values**2, axis=(0, 1)))
 
-    steps, changes, forces = norms(pairs.steps), norms(pairs.changes), norms(at.gradient[None])
+    steps, changes, forces = norms(pairs.steps), norms(pairs.changes), norms(gradient[None])
     whole = jnp.where(forces > 0, sizes / forces, 0)
     return jnp.where(steps > 0, jnp.minimum(steps / changes, LONGEST_REACH * whole), FIRST_REACH * whole)
 
@@ -82,13 +83,16 @@ class Descent(NamedTuple):
 
     def propose(self, masses: Array, sizes: Array, allowed: Callable[[Array], Array]) -> Array:
         """The next step. `allowed` is the projection onto the moves that may be made, column by column."""
-        rates = _column_rates(self.pairs, masses, self.at._replace(gradient=allowed(self.at.gradient)), sizes)
-        return self.trust * _direction(
-            self.pairs, lambda a, b: inner(masses, a, b), lambda rest: rates[None] * allowed(rest), -self.at.gradient
-        )
+        dot = functools.partial(inner, masses)
+        rates = _column_rates(self.pairs, masses, allowed(self.at.gradient), sizes)[None]
+        latest = dot(self.pairs.changes[0], rates * allowed(self.pairs.changes[0]))
+        rates = rates / jnp.where(latest > 0, latest, 1)  # so that they fit the latest pair, as is usual
+        move = _direction(self.pairs, dot, lambda rest: rates * allowed(rest), -self.at.gradient)
+        longest = LONGEST_REACH * jnp.sqrt(masses.sum() * jnp.sum(sizes**2) / dot(move, move))
+        return jnp.fmin(self.trust, jnp.minimum(self.trust, 1) * longest) * move
 
     def learn(self, masses: Array, trial: Point) -> "Descent":
-        """Move to `trial` if it is lower, and remember its curvature either way."""
+        """Move to `trial` if it is lower, and remember the curvature on the way there."""
         at = self.at
         step, change = trial.position - at.position, trial.gradient - at.gradient
         curvature = inner(masses, step, change)
@@ -96,7 +100,9 @@ class Descent(NamedTuple):
         by_value, by_gradient = at.value - trial.value, -inner(masses, step, at.gradient) - curvature / 2
         fall = jnp.clip(by_gradient, by_value - at.rounding, by_value + at.rounding)
         finite = jnp.isfinite(fall) & jnp.isfinite(curvature)
-        lower, curved = finite & (fall > 0), finite & (curvature > 0)
+        lower = finite & (fall > 0)
+        # A step that went far up an exponential, or past a kink, says little about the curvature where it began.
+        curved = finite & (curvature > 0) & (lower | (jnp.abs(by_gradient - fall) <= -fall))
         newest = Pairs(step[None] * lax.rsqrt(curvature), change[None] * lax.rsqrt(curvature))
         pairs = Pairs(*(jnp.concatenate([new, old[:-1]]) for new, old in zip(newest, self.pairs, strict=True)))
         return Descent(

@@ -39,7 +39,7 @@ def prediction_variance(objective: Examples, theta: Array, z: Array, key: Array)
 
 
 def particle_noise(
-    objective: Examples, z: Array, quenched: Array, variance: Array, dual: Array | None, independent: Array
+    objective: Examples, z: Array, quenched: Array, variance: Array, dual: Array | None
 ) -> tuple[Array, Array]:
     """The part of a quench's gain that noise explains, and the noise to report.
 
@@ -53,7 +53,8 @@ def particle_noise(
     error, slopes = z - quenched, objective.slopes(z)
     worth = objective.mean((slopes - objective.slopes(quenched)) * error)
     expected = jnp.nan_to_num(variance / objective.mean(error**2))
-    fleeting = independent if dual is None else jnp.nan_to_num(objective.mean((slopes - dual) * error) / worth)
+    fleeting = 1 if dual is None else jnp.nan_to_num(objective.mean((slopes - dual) * error) / worth)
     share = jnp.clip(jnp.minimum(fleeting, CHANCE * expected), 0, 1)
-    reported = jnp.maximum(share, jnp.minimum(expected, independent if dual is None else 1))
-    return jnp.abs(worth) / 2 * share, jnp.abs(worth) / 2 * reported
+    reported = jnp.maximum(share, jnp.minimum(expected, 1))
+    worth = jnp.nan_to_num(jnp.abs(worth), posinf=0.0) / 2  # a mixture's dual has the opposite sign
+    return worth * share, worth * reported

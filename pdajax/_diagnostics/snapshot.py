@@ -31,7 +31,7 @@ def as_state(problem: AnyProblem, state: Any) -> State:
         outputs=None,
         info={},
         memory={},
-        record=first_record(zero, entropic=True),
+        record=first_record(zero, entropic=True, independent=fits),
     )
 
 
@@ -39,16 +39,14 @@ def as_state(problem: AnyProblem, state: Any) -> State:
 def judge(state: State, problem: AnyProblem) -> tuple[Array, Diagnosis]:
     """The status of a run that ended at this state, and the figures behind it."""
     objective, record = objective_of(problem, state.particles), state.record
-    dual = state.dual if objective.finite else None
     snapshot = Snapshot(
-        flatten(state.particles),
-        state.weights,
-        dual,
-        record.entropic,
-        record.anneal,
-        state.step,
-        state.seed,
-        independent=dual is None and state.dual is not None,
+        theta=flatten(state.particles),
+        weights=state.weights,
+        dual=state.dual if objective.finite else None,
+        entropic=record.entropic,
+        independent=record.independent,
+        anneal=record.anneal,
+        seed=state.seed,
     )
     diagnosis = assess(objective, snapshot)
     return jnp.where(is_frozen(state.status), state.status, decide(diagnosis)), diagnosis

@@ -1,21 +1,24 @@
 """Judging the end of a run, by trying to improve on it."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import xlogy
 from jax.tree_util import register_dataclass
 
+from pdajax._diagnostics.crowding import crowding
 from pdajax._diagnostics.noise import particle_noise, prediction_variance
-from pdajax._diagnostics.trials import QUENCH, REWEIGHT, STRETCH, try_moves
+from pdajax._diagnostics.trials import QUENCH, REWEIGHT, STRETCH, Outcome, try_moves
 from pdajax._objectives.examples import Examples
 from pdajax._objectives.objective import Objective
 from pdajax._random import Purpose, key_for
 from pdajax._status import Status
+from pdajax._trees import take
 
 TOLERANCE = 0.05  # of the scale. A short descent finds only part of what is left, and a quarter is enough to see 20%.
+LEVEL_WELLS = 0.25  # of the heat: what reweighting gains at equilibrium. See `trials.ENTROPY_PRICE`.
 MOST_ROWS = 6000  # Beyond this, one sample of half as many guides the descents, and another judges them.
 
 
@@ -27,20 +30,18 @@ class Snapshot(NamedTuple):
         weights: Their masses, or `None` for `1/M` each.
         dual: An average of past slopes, shaped as the predictions; or `None`.
         entropic: False if the solver ignores λ₂.
+        independent: Whether the particles were each sampled from a dual on their own, and so carry particle noise.
         anneal: The multiple of λ₂ at which the last step ran.
-        step: The outer steps completed.
         seed: The run's seed.
-        independent: Where `dual` is `None`, whether the particles were sampled from a dual even so, as on a stream.
     """
 
     theta: Array
     weights: Array | None
     dual: Array | None
     entropic: Array
+    independent: Array
     anneal: Array
-    step: Array
     seed: Array
-    independent: Any = False
 
 
 @register_dataclass
@@ -80,38 +81,45 @@ def _samples(objective: Objective, seed: Array) -> tuple[Objective, Objective]:
     return guide, judge
 
 
+def _noise(judge: Objective, snapshot: Snapshot, trials: Outcome) -> tuple[Array, Array]:
+    """The part of the descents' gain that particle noise explains, and the noise to report."""
+    by_chance = 2 * judge.heat / len(snapshot.theta)  # a shift and a stretch each gain λ₂/2M a direction from any draws
+    if not isinstance(judge, Examples):
+        return by_chance, by_chance
+    z, quenched = trials.outputs[STRETCH], trials.outputs[REWEIGHT]
+    variance = prediction_variance(judge, snapshot.theta, z, key_for(snapshot.seed, Purpose.VERDICT))
+    dual = None if snapshot.dual is None else snapshot.dual[judge.rows]
+    explained, reported = particle_noise(judge, z, quenched, jnp.where(snapshot.independent, variance, 0), dual)
+    return by_chance + explained, by_chance + reported
+
+
 def assess(objective: Objective, snapshot: Snapshot) -> Diagnosis:
     problem, snapshot = lax.stop_gradient((objective.problem, snapshot))
     problem = replace(problem, lambda2=jnp.where(snapshot.entropic, problem.lambda2, 0))
     guide, judge = _samples(type(objective)(problem, objective.like), snapshot.seed)
-    theta, weights = snapshot.theta, snapshot.weights
+    theta, weights, heat = snapshot.theta, snapshot.weights, judge.heat
 
-    fall, work, outputs = try_moves(guide, judge, theta, weights)
-    z = None if outputs is None else outputs[STRETCH]
-    scale = judge.scale(theta, z, weights)
-    # A shift and a stretch fitted to M random draws gain λ₂/2M each, for every direction, by chance alone.
-    noise = excused = 2 * judge.heat / len(theta)
-    if isinstance(judge, Examples):
-        variance = prediction_variance(judge, theta, outputs[STRETCH], key_for(snapshot.seed, Purpose.VERDICT))
-        dual = None if snapshot.dual is None else snapshot.dual[judge.rows]
-        explained, reported = particle_noise(
-            judge, outputs[STRETCH], outputs[REWEIGHT], variance, dual, jnp.asarray(snapshot.independent, theta.dtype)
-        )
-        noise, excused = noise + reported, excused + explained
-
-    unsettled = jnp.maximum(fall[STRETCH] + beyond_heat(fall[QUENCH], work[QUENCH], judge.heat) - excused, 0)
-    trapped = jnp.maximum(fall[REWEIGHT:].sum() - judge.heat / 4, 0)
+    trials = try_moves(guide, judge, theta, weights)
+    scale = judge.scale(theta, take(trials.outputs, STRETCH), weights)
+    explained, noise = _noise(judge, snapshot, trials)
+    by_moving = (
+        trials.fall[STRETCH]
+        + crowding(judge.space, theta, trials.gradient[STRETCH], judge.lambda2)
+        + beyond_heat(trials.fall[QUENCH], trials.work[QUENCH], heat)
+    )
+    unsettled = jnp.maximum(by_moving - explained, 0)
+    trapped = jnp.maximum(trials.fall[REWEIGHT:].sum() - LEVEL_WELLS * heat, 0)
     if weights is not None:  # then the solver moves mass itself, and more steps will do it
         unsettled, trapped = unsettled + trapped, jnp.zeros_like(trapped)
     # A run at another temperature has been solving another problem, however well.
-    wrong_temperature = jnp.where(judge.heat > 0, jnp.minimum(jnp.abs(snapshot.anneal - 1), 1), 0)
-    unsettled = jnp.maximum(unsettled, wrong_temperature.astype(scale.dtype) * scale)
+    wrong_temperature = jnp.where(heat > 0, jnp.minimum(jnp.abs(snapshot.anneal - 1), 1), 0)
+    unsettled = jnp.maximum(unsettled, wrong_temperature * scale)
     unsettled = jnp.where(jnp.isnan(unsettled), jnp.inf, unsettled)
     return Diagnosis(unsettled=unsettled, trapped=trapped, particle_noise=noise, scale=scale)
 
 
 def decide(diagnosis: Diagnosis) -> Array:
-    """A failure is named after the larger of its two parts."""
-    fine = diagnosis.unsettled + diagnosis.trapped <= TOLERANCE * diagnosis.scale
-    failure = jnp.where(diagnosis.trapped > diagnosis.unsettled, Status.NOT_MIXED, Status.NOT_CONVERGED)
-    return jnp.where(fine & jnp.isfinite(diagnosis.scale), Status.OK, failure).astype(jnp.int32)
+    """Particles count as trapped only once they have settled: until then, more steps may yet move them."""
+    unsettled, trapped, allowed = diagnosis.unsettled, diagnosis.trapped, TOLERANCE * diagnosis.scale
+    failure = jnp.where(unsettled < jnp.minimum(trapped, allowed), Status.NOT_MIXED, Status.NOT_CONVERGED)
+    return jnp.where((unsettled + trapped <= allowed) & jnp.isfinite(allowed), Status.OK, failure).astype(jnp.int32)

@@ -20,7 +20,7 @@ from pdajax._objectives.objective import Objective
 from pdajax._trees import select
 
 STRETCH, QUENCH, REWEIGHT = range(3)
-GRADIENTS = 8, 14, 8  # for each descent
+GRADIENTS = 6, 20, 6  # for each descent
 ROUNDINGS = 2  # units in the last place that a computed energy may be off by
 # Reweighting costs λ₂·KL(new‖old) in entropy where the wells are equally dense. At equilibrium lower wells are denser,
 # so it costs more there. Charging double cuts the false gain between two like wells to λ₂/9, and keeps most true ones.
@@ -33,12 +33,14 @@ class Outcome(NamedTuple):
     Attributes:
         fall: What it gained.
         work: The gain that the gradient at its start promised for the same move.
-        before: The outputs at its start, or `None`.
+        gradient: The gradient of its objective at its start.
+        outputs: The predictions at its start, or `None`.
     """
 
     fall: Array
     work: Array
-    before: Any
+    gradient: Array
+    outputs: Any
 
 
 class Cloud:
@@ -134,7 +136,7 @@ def try_moves(guide: Objective, judge: Objective, theta: Array, weights: Array |
         else:
             fall = jnp.maximum(first.extra[0] - best.extra[0] - first.rounding, 0)
         work = inner(cloud.masses, first.gradient, first.position - best.position)
-        fall = jnp.where(jnp.isfinite(first.value) & jnp.isfinite(first.gradient).all(), fall, jnp.inf)
-        return best.position, Outcome(fall, work, first.extra[1])
+        fall = jnp.where(jnp.isfinite(first.value + jnp.sum(first.gradient**2)), fall, jnp.inf)
+        return best.position, Outcome(fall, work, first.gradient[:, :-1], first.extra[1])
 
     return lax.scan(descend, cloud.origin, jnp.arange(3 if cloud.movable else 2))[1]

@@ -17,15 +17,17 @@ class Record(NamedTuple):
     """What the driver and the status need to know of a run, whichever solver made it."""
 
     entropic: Array  # whether the solver heeds λ₂
+    independent: Array  # whether it draws each particle from a dual on its own, which leaves particle noise
     anneal: Array  # the multiple of λ₂ at which the last step ran
     acceptance: Array  # the share of the last step's moves that were kept
     energies: Array  # over the latest stretches, newest first, or 0 before `tolerance` has watched one
 
 
-def first_record(zero: Any, *, entropic: bool) -> Record:
+def first_record(zero: Any, *, entropic: bool, independent: bool) -> Record:
     """`zero` gives the working dtype, and the axes of a sweep."""
     one = jnp.ones_like(zero)
-    return Record(jnp.full(one.shape, entropic), one, one, jnp.zeros((*one.shape, STRETCHES), one.dtype))
+    flags = jnp.full(one.shape, entropic), jnp.full(one.shape, independent)
+    return Record(*flags, one, one, jnp.zeros((*one.shape, STRETCHES), one.dtype))
 
 
 @register_dataclass
@@ -53,5 +55,6 @@ class State:
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """A pickle of the first release has no record."""
         if "record" not in fields:
-            fields = fields | {"record": first_record(fields["offset"], entropic=fields["chain"] is not None)}
+            entropic, independent = fields["chain"] is not None, "residual" in fields["info"] or "x" in fields["memory"]
+            fields = fields | {"record": first_record(fields["offset"], entropic=entropic, independent=independent)}
         self.__dict__.update(fields)

@@ -1,0 +1,51 @@
+"""The figures behind a solution's status."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from pdajax._diagnostics.snapshot import as_state, judge
+from pdajax._diagnostics.status import Diagnosis
+from pdajax._objectives.prepare import objective_class, prepare, prepare_dual
+from pdajax._problem import AnyProblem, Stream
+from pdajax._solution import Solution
+
+
+def diagnose(problem: AnyProblem, solution: Solution) -> Diagnosis:
+    """The figures that a run's status was decided from, all in units of the objective.
+
+    The status is `OK` if `unsettled + trapped` is at most 5% of `scale`. Both come from short descents that start at
+    the particles, so they understate what is left, and know nothing of wells that hold no particle.
+
+    Args:
+        problem: The problem that was solved. For a sweep, `lambda1` and `lambda2` may have the sweep's shape. If
+            anything else was swept, call this inside `jax.vmap` too.
+        solution: From `solve`, `resume` or `load`. The axes of a sweep come first in each figure.
+
+    Returns:
+        `.unsettled`, what moving the particles a little further gains; `.trapped`, what passing mass from high wells
+        to low ones then gains; `.particle_noise`, what more particles would gain, which the status leaves out; and
+        `.scale`, the size of the objective.
+
+    Example:
+        ```python
+        solution = pdajax.solve(problem, pdajax.MFLD(), particles, num_steps=50, key=jax.random.key(0))
+        figures = pdajax.diagnose(problem, solution)
+        print(figures.unsettled / figures.scale)
+        ```
+    """
+    objective_class(problem)
+    if not isinstance(solution, Solution):
+        raise TypeError(
+            "diagnose needs a Solution, from solve, resume or load(path, like=solution); "
+            f"got {type(solution).__name__}."
+        )
+    if sweep := np.shape(solution.status):
+        swept = {name: value for name in ("lambda1", "lambda2") if np.shape(value := getattr(problem, name)) == sweep}
+        return jax.vmap(lambda swept, member: diagnose(replace(problem, **swept), member))(swept, solution)
+    problem, particles = prepare(problem, solution.particles)
+    state = as_state(problem, solution.state)
+    if state.dual is not None and not isinstance(getattr(problem, "data", None), Stream):
+        prepare_dual(problem, particles, state.dual)
+    return judge(state, problem)[1]
