@@ -21,6 +21,7 @@ from pdajax._problem import Mixture
 from pdajax._trees import PyTree, flatten
 
 LARGEST_EXPONENT = 20.0  # past it `exp` goes on as a straight line, so that squared gradients fit in float32
+LARGEST_LAG = 3.0  # a twentyfold change in a density, which the noise of a few particles rarely makes
 
 
 def _log_integral(logs: Array, weights: Array | None) -> Array:
@@ -85,8 +86,13 @@ class Likelihood(Examples):
         return self.slopes(z)
 
     def average_in(self, dual: Array, slopes: Array, rows: Any, weight: Array) -> Array:
-        """A logarithm has no 0 for the rows outside a batch, so they stay, and the batch's move further."""
-        return dual.at[rows].add(jnp.minimum(weight * len(dual) / len(slopes), 1) * (slopes - dual[rows]))
+        """A logarithm has no 0 for the rows outside a batch, so they stay, and the batch's move further.
+
+        The force grows exponentially with the dual's lag behind the slopes, and a stiff force leaves only tiny steps.
+        So the lag is bounded.
+        """
+        lag = (1 - jnp.minimum(weight * len(dual) / len(slopes), 1)) * (dual[rows] - slopes)
+        return dual.at[rows].set(slopes + jnp.clip(lag, -LARGEST_LAG, LARGEST_LAG))
 
     def slack(self, z: Array) -> Array:
         """Each density may double."""
