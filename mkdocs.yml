@@ -33,6 +33,8 @@ nav:
       - λ₁, λ₂ and the particles: tuning.md
       - A solver: solvers.md
       - Status and certificate: status.md
+      - Certificates: certificates.md
+      - Weighted particles: weights.md
   - How to:
       - Your own files: files.md
       - scikit-learn: estimators.md

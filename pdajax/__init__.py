@@ -20,6 +20,7 @@ from pdajax._samplers.langevin import Langevin
 from pdajax._samplers.mala import MALA
 from pdajax._solution import Solution
 from pdajax._solvers.augmented import AugmentedPDA
+from pdajax._solvers.conic import ConicDescent
 from pdajax._solvers.efp import EFP
 from pdajax._solvers.gradient_descent import GradientDescent
 from pdajax._solvers.mfld import MFLD
@@ -32,6 +33,7 @@ __all__ = [
     "MFLD",
     "PDA",
     "AugmentedPDA",
+    "ConicDescent",
     "ConvergenceWarning",
     "Functional",
     "GradientDescent",

@@ -10,7 +10,6 @@ The last term is of first order in ν's own error, so most of the work goes into
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import register_dataclass
@@ -25,14 +24,14 @@ from pdajax._objectives.objective import Objective
 from pdajax._objectives.prepare import objective_of, prepare
 from pdajax._particles import masses
 from pdajax._problem import AnyProblem, Functional, Interaction, Stream
+from pdajax._random import Purpose, key_for, raw_seed, subkey
 from pdajax._trees import PyTree, flatten, length, working_dtype
-from pdajax._weighted.improve import BIRTH_REACH, BLOCK, Weighted, admit, slide, weighted
+from pdajax._weighted.improve import BIRTH_REACH, BLOCK, SLIDE_STEPS, admit, slide
+from pdajax._weighted.network import Weighted, rounding, weighted
 from pdajax._weighted.region import column_lengths, region_of
-from pdajax._weighted.search import CARRIED, NUM_STEPS, Found, search
+from pdajax._weighted.search import CARRIED, MOST_STARTS, NUM_STEPS, Found, search
 
-STARTS = 128  # of each search
 SLIDING, SETTLING = 0.6, 0.84  # the shares of the budget by which the particles stop moving, and their masses too
-SLIDE_STEPS = 64
 ADMISSION_COST = 12  # about what solving for the masses takes, in gradients
 QUIET = 8  # searches in a row that find nothing lower, after which the network counts as settled
 LEAST_CHECKS = 4  # searches, however small the budget
@@ -86,7 +85,7 @@ def certify_energy(problem: AnyProblem, solution: Any, *, key: Array, num_steps:
     weights = masses(getattr(solution, "weights", None), particles)
     if weights is None:
         weights = jnp.full(length(particles), 1 / length(particles), working_dtype(particles))
-    return _certify_energy(particles, weights, problem, key, num_steps)
+    return _certify_energy(particles, weights, problem, raw_seed(key), num_steps)
 
 
 def _check_convex(problem: AnyProblem, particles: PyTree) -> None:
@@ -103,10 +102,6 @@ def _check_convex(problem: AnyProblem, particles: PyTree) -> None:
         refuse_singular(problem, particles, "certify_energy")
 
 
-def _rounding(*terms: Array) -> Array:
-    return 8 * jnp.finfo(terms[0].dtype).eps * sum(map(jnp.abs, terms))
-
-
 def _lowest_excess(objective: Objective, network: Weighted, found: Found) -> Array:
     """The lowest that a search found; or −∞ if `V` is far lower a long way out, beyond the end of some descent."""
     deepest = found.excess.min()
@@ -117,7 +112,7 @@ def _lowest_excess(objective: Objective, network: Weighted, found: Found) -> Arr
     far = jnp.where(objective.space.free[None], FAR * found.points, found.points)
     value = objective.first_variation(network.theta, network.weights)(far)[0]
     if isinstance(objective, Pairs):  # a kernel and a potential that both grow may cancel, all but their rounding
-        value += _rounding(objective.first_variation(network.theta, 0 * network.weights)(far)[0])
+        value += 2 * rounding(objective.first_variation(network.theta, 0 * network.weights)(far)[0])
     lowest = jnp.fmin(deepest, jnp.nanmin(value) - found.level)
     ran_away = deepest < -(jnp.finfo(deepest.dtype).max ** 0.4)  # so far that there is no room to look further
     falls = lowest < 2 * jnp.minimum(deepest, 0) - jnp.abs(network.energy) - jnp.abs(found.level)
@@ -131,7 +126,7 @@ def _bound_with_free_mass(objective: Network, network: Weighted, excess: Array) 
     u, dual = tangent_point(objective, wanted, z)
     terms = objective.mean(objective.losses(u)), -objective.mean(dual * u)
     reached = objective.mean((dual - wanted) ** 2) <= jnp.finfo(z.dtype).eps * objective.mean(objective.slopes(z) ** 2)
-    return jnp.where(reached, jnp.minimum(terms[0] + terms[1], network.energy) - _rounding(*terms), -jnp.inf)
+    return jnp.where(reached, jnp.minimum(terms[0] + terms[1], network.energy) - 2 * rounding(*terms), -jnp.inf)
 
 
 def _bound(objective: Any, network: Weighted, excess: Array, level: Array) -> Array:
@@ -142,7 +137,7 @@ def _bound(objective: Any, network: Weighted, excess: Array, level: Array) -> Ar
     if isinstance(objective, Likelihood):  # with no regulariser, Jensen's inequality does better than the tangent
         exact = fall * objective.count < jnp.exp(LARGEST_EXPONENT)
         fall = jnp.where((objective.lambda1 == 0) & exact, jnp.log1p(fall), fall)
-    return network.energy - fall - _rounding(network.energy, level)
+    return network.energy - fall - 2 * rounding(network.energy, level)
 
 
 class _Progress(NamedTuple):
@@ -158,38 +153,37 @@ class _Progress(NamedTuple):
 
 @compiled
 def _certify_energy(
-    particles: PyTree, weights: Array, problem: AnyProblem, key: Array, budget: Array
+    particles: PyTree, weights: Array, problem: AnyProblem, seed: Array, budget: Array
 ) -> EnergyCertificate:
     objective = objective_of(problem, particles)
     space, spare = objective.space, max(BLOCK - len(weights), 0)
     theta = jnp.pad(space.project(flatten(particles)), ((0, spare), (0, 0)), mode="wrap")
     run = weighted(objective, theta, jnp.pad(weights, (0, spare)))
-    least_lengths, search_cost = column_lengths(space, run.theta, run.weights), STARTS / len(theta)
+    least_lengths, search_cost = column_lengths(space, run.theta, run.weights), MOST_STARTS / len(theta)
     needed = jnp.maximum((1 - SETTLING) * budget / (NUM_STEPS * search_cost), LEAST_CHECKS)
 
     def advance(at: _Progress) -> _Progress:
         network, fixed = at.network, (at.spent >= SETTLING * budget) | (at.quiet >= QUIET)
         lengths = jnp.maximum(column_lengths(space, network.theta, network.weights), least_lengths)
         region = region_of(space, lengths, jnp.where(fixed, jnp.inf, BIRTH_REACH))
-        found = search(objective, region, *network[:2], at.carried, STARTS, jax.random.fold_in(key, at.searches))
+        key = key_for(seed, Purpose.RESTART, at.searches)
+        found = search(objective, region, network, at.carried, MOST_STARTS, subkey(key, 0))
         excess = _lowest_excess(objective, network, found)
-        size = jnp.ones_like(excess) if objective.free_mass else jnp.abs(network.energy) + jnp.abs(found.level)
-        quiet = excess >= -8 * _rounding(size)
 
         def improve() -> tuple[Weighted, Array]:
-            admitted = admit(objective, network, found.points, found.excess < 0)
+            admitted = admit(objective, network, found, subkey(key, 1))
             steps = jnp.where(at.spent < SLIDING * budget, SLIDE_STEPS, 0)
             moved, gradients = slide(objective, region_of(space, lengths), admitted, steps)
             return moved, gradients + ADMISSION_COST
 
-        network, gradients = lax.cond(fixed | quiet, lambda: (network, jnp.asarray(0)), improve)
+        network, gradients = lax.cond(fixed | found.is_empty, lambda: (network, jnp.asarray(0)), improve)
         return _Progress(
             network=network,
             carried=found.lowest(),
             level=found.level,
             spent=at.spent + (gradients + 1 + search_cost * (found.gradients + 1)).astype(at.spent.dtype),
             searches=at.searches + 1,
-            quiet=jnp.where(fixed | quiet, at.quiet + 1, 0),
+            quiet=jnp.where(fixed | found.is_empty, at.quiet + 1, 0),
             checks=at.checks + fixed,
             excess=jnp.where(fixed, jnp.minimum(at.excess, excess), at.excess),
         )

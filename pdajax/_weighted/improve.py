@@ -1,45 +1,35 @@
 """One round of descent with births. The energy never rises in it, beyond rounding."""
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 from jax import Array, lax
 
 from pdajax._objectives.objective import Objective
+from pdajax._random import normal_like
 from pdajax._trees import select
 from pdajax._weighted.masses import newton_masses, separations
+from pdajax._weighted.network import Weighted, rounding, weighted
 from pdajax._weighted.quasi_newton import Landscape, minimize
 from pdajax._weighted.region import Region
+from pdajax._weighted.search import Found
 
 BLOCK = 256  # the most particles whose masses are solved for together, at a cost that is cubic in their number
 BIRTH_REACH = 100.0  # lengths from the origin. Where `V` is unbounded below, births would otherwise overflow.
+SLIDE_STEPS = 64  # enough for the memory to pay, and few enough that births come often
 MEMORY = 16
 TWINS = 100  # roundings, within which two particles have the same effect
 BACKTRACKS = 10  # each to a third of the step before
 LIGHTEST = 1e-3  # of the mean mass. A lighter particle moves slower than the rest, lest it be flung away.
 
 
-class Weighted(NamedTuple):
-    """Particles, as the rows of `theta`, with their masses and their energy."""
-
-    theta: Array
-    weights: Array
-    energy: Array
-
-
-def weighted(objective: Objective, theta: Array, weights: Array) -> Weighted:
-    return Weighted(theta, weights, objective.energy(theta, weights))
-
-
-def no_higher(energy: Array, than: Array) -> Array:
-    return energy <= than + 4 * jnp.finfo(energy.dtype).eps * jnp.abs(than)
+def _no_higher(energy: Array, than: Array) -> Array:
+    return energy <= than + rounding(than)
 
 
 def _shift_mass(objective: Objective, start: Weighted, goal: Array) -> Weighted:
     """Move the masses as far towards `goal` as lowers the energy."""
 
     def failed(trial: tuple[Array, Weighted]) -> Array:
-        return (trial[0] < BACKTRACKS) & ~no_higher(trial[1].energy, start.energy)
+        return (trial[0] < BACKTRACKS) & ~_no_higher(trial[1].energy, start.energy)
 
     def shorten(trial: tuple[Array, Weighted]) -> tuple[Array, Weighted]:
         share = 3 ** -trial[0]
@@ -47,7 +37,7 @@ def _shift_mass(objective: Objective, start: Weighted, goal: Array) -> Weighted:
 
     untried = jnp.zeros_like(start.energy), start._replace(energy=jnp.full_like(start.energy, jnp.nan))
     _, end = lax.while_loop(failed, shorten, untried)
-    return select(no_higher(end.energy, start.energy), end, start)
+    return select(_no_higher(end.energy, start.energy), end, start)
 
 
 def _merge_twins(weights: Array, hessian: Array) -> Array:
@@ -58,12 +48,14 @@ def _merge_twins(weights: Array, hessian: Array) -> Array:
     return jnp.zeros_like(weights).at[heirs].add(weights)
 
 
-def admit(objective: Objective, old: Weighted, births: Array, promising: Array) -> Weighted:
-    """Solve for the masses of the heaviest particles and the births together, and keep as many as there were."""
-    count, kept = len(old.theta), min(len(old.theta), BLOCK)
-    places = lax.top_k(old.weights, kept)[1]
-    block = jnp.concatenate([places, count + jnp.arange(len(births))])
+def admit(objective: Objective, old: Weighted, found: Found, key: Array) -> Weighted:
+    """Solve for the masses of the particles and the births together, and keep the heaviest, as many as there were."""
+    count, births, promising = len(old.theta), found.points, found.excess < 0
     pool = Weighted(jnp.concatenate([old.theta, births]), jnp.pad(old.weights, (0, len(births))), old.energy)
+    block = jnp.arange(len(pool.theta))
+    if count > BLOCK:  # the births, and a random choice of those with mass
+        priority = jnp.where(old.weights > 0, normal_like(key, old.weights[:, None])[:, 0], -jnp.inf)
+        block = jnp.concatenate([lax.top_k(priority, BLOCK)[1], block[count:]])
     # Newton's method can do no more than double a density that is far too low, so births first get some mass outright.
     total = old.weights.sum()
     seeded = jnp.concatenate([old.weights / 2, total * promising / (2 * jnp.maximum(promising.sum(), 1))])
@@ -71,24 +63,23 @@ def admit(objective: Objective, old: Weighted, births: Array, promising: Array) 
 
     def solve_and_prune(carry: tuple[Weighted, Array, Array]) -> tuple[Weighted, Array, Array]:
         """If more particles want mass than can be kept, those that are kept need a second solve."""
-        pool, chosen, _ = carry
+        pool, candidates, _ = carry
         field = objective.field(pool.theta, pool.weights)
         value, hessian = field.value[block], objective.second_variation(pool.theta[block], field.outputs)
-        allowed = chosen & jnp.isfinite(value + jnp.diag(hessian))
+        allowed = candidates[block] & jnp.isfinite(value + jnp.diag(hessian))
         goal = newton_masses(pool.weights[block], value, hessian, allowed, free_mass=objective.free_mass)
         weights = _shift_mass(objective, pool, pool.weights.at[block].set(goal)).weights
-        masses = _merge_twins(weights[block], hessian)
-        chosen = jnp.zeros_like(chosen).at[lax.top_k(jnp.where(chosen, masses, -1), kept)[1]].set(True)
-        weights = weights.at[block].set(chosen * masses)
-        pruned = weighted(objective, pool.theta, weights if objective.free_mass else weights / weights.sum())
-        return pruned, chosen, carry[1].all() & (jnp.sum(masses > 0) > kept)
+        weights = weights.at[block].set(_merge_twins(weights[block], hessian))
+        kept = jnp.zeros_like(candidates).at[lax.top_k(jnp.where(candidates, weights, -1), count)[1]].set(True)
+        pruned = kept * weights if objective.free_mass else kept * weights / jnp.sum(kept * weights)
+        return weighted(objective, pool.theta, pruned), kept, candidates.all() & jnp.any(~kept & (weights > 0))
 
-    start = pool, jnp.ones(len(block), bool), jnp.asarray(True)
-    pool, chosen, _ = lax.while_loop(lambda carry: carry[2], solve_and_prune, start)
+    start = pool, jnp.ones(len(pool.theta), bool), jnp.asarray(True)
+    pool, kept, _ = lax.while_loop(lambda carry: carry[2], solve_and_prune, start)
     # A particle that stays keeps its row, and births take the rows of those that go.
-    arrivals = count + jnp.argsort(~chosen[kept:])[jnp.cumsum(~chosen[:kept]) - 1]
-    rows = jnp.arange(count).at[places].set(jnp.where(chosen[:kept], places, arrivals))
-    return select(no_higher(pool.energy, old.energy), Weighted(pool.theta[rows], pool.weights[rows], pool.energy), old)
+    arrivals = count + jnp.argsort(~kept[count:])[jnp.cumsum(~kept[:count]) - 1]
+    rows = jnp.where(kept[:count], jnp.arange(count), arrivals)
+    return select(_no_higher(pool.energy, old.energy), Weighted(pool.theta[rows], pool.weights[rows], pool.energy), old)
 
 
 def slide(objective: Objective, region: Region, start: Weighted, num_steps: Array | int) -> tuple[Weighted, Array]:

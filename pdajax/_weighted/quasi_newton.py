@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pdajax._trees import per_row, row_sums
+from pdajax._weighted.network import rounding
 
 FIRST_MOVE = 0.1  # in the metric's units, before any curvature is known
 LONGEST_MOVE = 1.0  # times the distance from the origin, or the metric's unit: a longer one would jump over wells
@@ -84,10 +85,9 @@ def minimize(landscape: Landscape, x: Array, num_steps: Array | int, *, memory: 
         value, gradient = landscape.evaluate(x)
         value, move = per_row(value, x), x - at.x
         bend = jnp.where(landscape.held(x, gradient) & (move == 0), 0, gradient - at.gradient)
-        rounding = 4 * eps * jnp.abs(value)
-        gained = value < at.value - rounding
+        gained = value < at.value - rounding(value)
         # A fall too small for the values to show still shows in the mean of the two gradients.
-        better = gained | (value <= at.value + rounding) & (_dot(move, at.gradient + gradient) < 0)
+        better = gained | (value <= at.value + rounding(value)) & (_dot(move, at.gradient + gradient) < 0)
         better &= jnp.isfinite(_dot(gradient, gradient))
         curved = better & (_dot(move, bend) > eps * jnp.abs(_dot(move, at.gradient)))
         grown = jnp.where(curved, jnp.minimum(STRETCH * at.trust, 1), jnp.minimum(STRETCH * at.trust, 1 / eps**2))

@@ -5,13 +5,18 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.special import ndtr
 
 from pdajax._objectives.mixture import Likelihood
 from pdajax._objectives.objective import Objective, Potential
+from pdajax._random import normal_like, subkey
 from pdajax._trees import take
+from pdajax._weighted.network import Weighted, rounding
 from pdajax._weighted.quasi_newton import Landscape, Minima, minimize
 from pdajax._weighted.region import Region, overall_length
 
+MOST_STARTS = 128  # each is offered as a birth, and solving for masses is cubic in their number
+NEGLIGIBLE = 16  # roundings of the energy, by which `V` may be lower than its level and still count as level
 MEMORY = 6
 NUM_STEPS = 32  # of each descent. The lowest few go on in the next search.
 FITTING_STEPS = 12  # for one row's likelihood, which is nearly a parabola
@@ -25,12 +30,14 @@ class Found(NamedTuple):
         excess: `V` there, less its mean over the particles. With free mass, `V` as a share of `λ₁·r`.
             Mass belongs wherever this is negative.
         level: The mean of `V` over the particles.
+        is_empty: Whether moving mass promises no more than rounding.
         gradients: How many the descents took.
     """
 
     points: Array
     excess: Array
     level: Array
+    is_empty: Array
     gradients: Array
 
     def lowest(self) -> Array:
@@ -49,9 +56,10 @@ def _fit_single_rows(mixture: Likelihood, region: Region, starts: Array, log_den
 
     Away from the rows a mixture's `V` is flat to within rounding, and in many dimensions that is nearly everywhere.
     """
-    odds = 1 / jnp.arange(1.0, mixture.count + 1)
-    ranks = jax.random.choice(key, mixture.count, (len(starts),), replace=len(starts) > mixture.count, p=odds)
-    rows = take(mixture.x, jnp.argsort(log_density)[ranks])
+    # Ranks are spread evenly in their logarithm, and pushed apart so that none is drawn twice.
+    offsets, places = ndtr(normal_like(key, starts[:, :1])[:, 0]), jnp.arange(len(starts))
+    ranks = places + (max(mixture.count - len(starts), 0) + 2) ** ((places + offsets) / len(starts)) - 1
+    rows = take(mixture.x, jnp.argsort(log_density)[ranks.astype(int) % mixture.count])
 
     def surprise(theta: Array) -> Array:
         return -jnp.asarray(jax.vmap(mixture.problem.log_likelihood)(mixture.shaped(theta), rows), theta.dtype)
@@ -70,10 +78,10 @@ def _draw_starts(region: Region, theta: Array, weights: Array, count: int, key: 
     others. The columns' own lengths may mislead, so some starts take one length for all, and some take 1.
     """
     space, kind = region.space, (jnp.arange(count) % 8)[:, None]
-    normal = jax.random.normal(key, (count, theta.shape[1] + 4), theta.dtype)
+    normal = normal_like(key, jnp.zeros((count, theta.shape[1] + 4), theta.dtype))
     noise, scale = normal[:, 4:], jnp.exp(normal[:, :1])  # two in three scales lie within a factor of 2.7
     odds = jnp.cumsum(jnp.sqrt(weights) + jnp.finfo(theta.dtype).eps)
-    parents = jnp.sum(odds[None, None, :-1] < odds[-1] * jax.scipy.special.ndtr(normal[:, 1:4].T)[..., None], axis=2)
+    parents = jnp.sum(odds[None, None, :-1] < odds[-1] * ndtr(normal[:, 1:4].T)[..., None], axis=2)
     first, second, third = theta[parents]
     common = jnp.where(kind == 0, 1, overall_length(space, region.lengths))
     lengths = jnp.where(space.free[None] & (kind % 2 == 0), common, region.lengths)
@@ -94,20 +102,23 @@ def _per_unit_cost(objective: Objective, potential: Potential, floor: Array) -> 
     return relative
 
 
-def search(
-    objective: Objective, region: Region, theta: Array, weights: Array, carried: Array, count: int, key: Array
-) -> Found:
+def search(objective: Objective, region: Region, network: Weighted, carried: Array, count: int, key: Array) -> Found:
     """Descend the particles' first variation from `count` starts, among them those `carried` from the last search."""
-    for_starts, for_rows = jax.random.split(key)
-    starts, lengths = _draw_starts(region, theta, weights, count, for_starts)
+    theta, weights, energy = network
+    starts, lengths = _draw_starts(region, theta, weights, count, key)
     if isinstance(objective, Likelihood):
-        fitted = _fit_single_rows(objective, region, starts[1::2], objective.outputs(theta, weights), for_rows)
+        fitted = _fit_single_rows(objective, region, starts[1::2], objective.outputs(theta, weights), subkey(key, 8))
         starts = starts.at[1::2].set(fitted)
     starts = starts.at[-CARRIED:].set(carried)
     potential = objective.first_variation(theta, weights)
-    level = weights @ potential(theta)[0]
+    values = potential(theta)[0]
+    level = weights @ values
     if objective.free_mass:
-        rounding = jnp.finfo(theta.dtype).eps * jnp.nanmedian(jnp.abs(potential(starts)[0]))
-        potential = _per_unit_cost(objective, potential, jnp.maximum(rounding, jnp.finfo(theta.dtype).tiny))
+        floor = rounding(jnp.abs(values).mean(), energy) + jnp.finfo(theta.dtype).tiny
+        potential = _per_unit_cost(objective, potential, floor)
     ends = _descend_each(potential, region._replace(lengths=lengths), starts, NUM_STEPS)
-    return Found(ends.points, ends.values - (0 if objective.free_mass else level), level, ends.gradients)
+    excess = ends.values if objective.free_mass else ends.values - level
+    fall = -excess.min()  # that the tangent promises
+    if objective.free_mass:
+        fall = jnp.abs(level) + jnp.maximum(fall, 0) * jnp.abs(energy)
+    return Found(ends.points, excess, level, fall <= NEGLIGIBLE * rounding(energy, level), ends.gradients)
