@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdajax._objectives.examples import Examples
-from pdajax._random import normal_like
 from pdajax._trees import row_sums
 
 CHANCE = 10  # a chi-squared variable passes ten times its mean less than twice in a thousand
@@ -20,22 +19,24 @@ def _every(most: int, count: int) -> slice:
     return slice(None, None, -(-count // most))
 
 
-def prediction_variance(objective: Examples, theta: Array, z: Array, key: Array) -> Array:
-    """`Var h/M`, for the particles' thermal motion: the mean squared change in `h` as each is shaken that much.
+def prediction_variance(objective: Examples, theta: Array, z: Array, normal: Array) -> Array:
+    """`Var h/M`, by the smaller of two estimates that both overstate it.
 
-    The whole variance of `h` would overstate it, since particles in distant wells seldom change places.
+    One is the variance of `h` across the particles, though those in distant wells seldom change places. The other is
+    the change in `h` as each is shaken as far as the regulariser would let it, though the loss may hold it tighter.
     """
     variance = jnp.fmin(theta.var(axis=0, keepdims=True), objective.lambda2 / objective.confinement(theta))
     some, rows = theta[_every(PROBED, len(theta))], _every(PROBED_ROWS, objective.count)
-    shake = objective.space.tangent(some, jnp.sqrt(variance) * normal_like(key, some))
+    shake = objective.space.tangent(some, jnp.sqrt(variance) * normal[: len(some)])
     both = jnp.concatenate([some, objective.space.move(some, shake)[0]])
 
-    def squared_change(tile: Examples, z: Array) -> Array:
+    def variances(tile: Examples, z: Array) -> tuple[Array, Array]:
         still, shaken = jnp.split(tile.features(both, z), 2)
-        return row_sums(jnp.mean((shaken - still) ** 2, axis=0))
+        return row_sums(still.var(axis=0)), row_sums(jnp.mean((shaken - still) ** 2, axis=0))
 
     few = objective.take(rows)
-    return few.mean(few.map_tiles(squared_change, z[rows], few.tile_rows(both, features=True))) / len(theta)
+    across, shaken = few.map_tiles(variances, z[rows], few.tile_rows(both, features=True))
+    return jnp.fmin(few.mean(across), few.mean(shaken)) / len(theta)
 
 
 def particle_noise(

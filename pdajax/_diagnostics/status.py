@@ -3,22 +3,24 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.special import xlogy
 from jax.tree_util import register_dataclass
 
 from pdajax._diagnostics.crowding import crowding
+from pdajax._diagnostics.heat import beyond_heat, stretch_by_chance
 from pdajax._diagnostics.noise import particle_noise, prediction_variance
 from pdajax._diagnostics.trials import QUENCH, REWEIGHT, STRETCH, Outcome, try_moves
 from pdajax._objectives.examples import Examples
 from pdajax._objectives.objective import Objective
-from pdajax._random import Purpose, key_for
+from pdajax._random import Purpose, key_for, normal_like
 from pdajax._status import Status
 from pdajax._trees import take
 
 TOLERANCE = 0.05  # of the scale. A short descent finds only part of what is left, and a quarter is enough to see 20%.
 LEVEL_WELLS = 0.25  # of the heat: what reweighting gains at equilibrium. See `trials.ENTROPY_PRICE`.
+MOST_NOISE = 100  # times the scale without it. Noise is known to about 1%, so more could hide any error.
 MOST_ROWS = 6000  # Beyond this, one sample of half as many guides the descents, and another judges them.
 
 
@@ -62,18 +64,6 @@ class Diagnosis:
     scale: Array
 
 
-def beyond_heat(fall: Array, work: Array, heat: Array) -> Array:
-    """The part of a quench's `fall` that is left once the entropy it loses is paid for.
-
-    Stop each particle at a share `s` of its distance from where the quench ends. That loses at most
-    `−2·heat·log s` in entropy. The energy above the end goes as `fall·sᵏ`, and its slope at `s = 1` is `work`, which
-    gives `k`. The best `s` then gains `fall·(1 − u + u·log u)`, with `u = 2·heat/work`. At equilibrium `u = 1` in a
-    well of any shape, by equipartition, and the gain is 0. From a plateau `k < 1`, and is taken as 1.
-    """
-    u = jnp.fmin(2 * heat / jnp.fmax(work, fall), 1)
-    return fall * (1 - u + xlogy(u, u))
-
-
 def _samples(objective: Objective, seed: Array) -> tuple[Objective, Objective]:
     if objective.finite and not (isinstance(objective, Examples) and objective.count > MOST_ROWS):
         return objective, objective
@@ -81,41 +71,55 @@ def _samples(objective: Objective, seed: Array) -> tuple[Objective, Objective]:
     return guide, judge
 
 
-def _noise(judge: Objective, snapshot: Snapshot, trials: Outcome) -> tuple[Array, Array]:
-    """The part of the descents' gain that particle noise explains, and the noise to report."""
-    by_chance = 2 * judge.heat / len(snapshot.theta)  # a shift and a stretch each gain λ₂/2M a direction from any draws
+def _scale_and_noise(judge: Objective, snapshot: Snapshot, trials: Outcome, normal: Array) -> tuple[Array, ...]:
+    """The scale, the part of the descents' gain that particle noise explains, and the noise to report."""
+    theta, weights = snapshot.theta, snapshot.weights
     if not isinstance(judge, Examples):
-        return by_chance, by_chance
+        return judge.scale(theta, None, weights), *jnp.zeros(2, theta.dtype)
     z, quenched = trials.outputs[STRETCH], trials.outputs[REWEIGHT]
-    variance = prediction_variance(judge, snapshot.theta, z, key_for(snapshot.seed, Purpose.VERDICT))
+    scales = jax.vmap(lambda outputs: judge.scale(theta, outputs, weights))(trials.outputs)
+    variance = jnp.where(snapshot.independent, prediction_variance(judge, theta, z, normal), 0)
     dual = None if snapshot.dual is None else snapshot.dual[judge.rows]
-    explained, reported = particle_noise(judge, z, quenched, jnp.where(snapshot.independent, variance, 0), dual)
-    return by_chance + explained, by_chance + reported
+    explained, reported = particle_noise(judge, z, quenched, variance, dual)
+    return scales[STRETCH], jnp.fmin(explained, MOST_NOISE * scales[REWEIGHT]), reported
+
+
+def _gain_by_moving(guide: Objective, trials: Outcome, normal: Array) -> Array:
+    fall, work, theta, gradient, _ = take(trials, QUENCH)
+    return (
+        jnp.maximum(trials.fall[STRETCH] - stretch_by_chance(guide, len(theta)), 0)
+        + crowding(guide.space, theta, gradient, guide.lambda2)
+        + beyond_heat(guide, theta, gradient, fall, work, normal)
+    )
+
+
+def _gain_by_reweighting(trials: Outcome, heat: Array) -> Array:
+    """Reweighting can take whatever heat the quench has left."""
+    heat_left = jnp.maximum(heat - trials.fall[QUENCH], LEVEL_WELLS * heat)
+    return jnp.maximum(trials.fall[REWEIGHT:].sum() - heat_left, 0)
 
 
 def assess(objective: Objective, snapshot: Snapshot) -> Diagnosis:
     problem, snapshot = lax.stop_gradient((objective.problem, snapshot))
     problem = replace(problem, lambda2=jnp.where(snapshot.entropic, problem.lambda2, 0))
     guide, judge = _samples(type(objective)(problem, objective.like), snapshot.seed)
-    theta, weights, heat = snapshot.theta, snapshot.weights, judge.heat
+    normal = normal_like(key_for(snapshot.seed, Purpose.VERDICT), snapshot.theta)
 
-    trials = try_moves(guide, judge, theta, weights)
-    scale = judge.scale(theta, take(trials.outputs, STRETCH), weights)
-    explained, noise = _noise(judge, snapshot, trials)
-    by_moving = (
-        trials.fall[STRETCH]
-        + crowding(judge.space, theta, trials.gradient[STRETCH], judge.lambda2)
-        + beyond_heat(trials.fall[QUENCH], trials.work[QUENCH], heat)
-    )
-    unsettled = jnp.maximum(by_moving - explained, 0)
-    trapped = jnp.maximum(trials.fall[REWEIGHT:].sum() - LEVEL_WELLS * heat, 0)
-    if weights is not None:  # then the solver moves mass itself, and more steps will do it
+    trials = try_moves(guide, judge, snapshot.theta, snapshot.weights)
+    scale, explained, noise = _scale_and_noise(judge, snapshot, trials, normal)
+    unsettled = jnp.maximum(_gain_by_moving(guide, trials, normal) - explained, 0)
+    trapped = _gain_by_reweighting(trials, judge.heat)
+    if snapshot.weights is not None:  # then the solver moves mass itself, and more steps will do it
         unsettled, trapped = unsettled + trapped, jnp.zeros_like(trapped)
     # A run at another temperature has been solving another problem, however well.
-    wrong_temperature = jnp.where(heat > 0, jnp.minimum(jnp.abs(snapshot.anneal - 1), 1), 0)
+    wrong_temperature = jnp.where(judge.heat > 0, jnp.minimum(jnp.abs(snapshot.anneal - 1), 1), 0)
     unsettled = jnp.maximum(unsettled, wrong_temperature * scale)
-    unsettled = jnp.where(jnp.isnan(unsettled), jnp.inf, unsettled)
-    return Diagnosis(unsettled=unsettled, trapped=trapped, particle_noise=noise, scale=scale)
+    return Diagnosis(
+        unsettled=jnp.where(jnp.isnan(unsettled), jnp.inf, unsettled),
+        trapped=trapped,
+        particle_noise=noise + judge.heat / len(snapshot.theta),  # the mean of M draws is itself a hot particle
+        scale=scale,
+    )
 
 
 def decide(diagnosis: Diagnosis) -> Array:

@@ -2,7 +2,7 @@
 
 They follow one another in one loop, so the objective's gradient is compiled once:
 
-1. *Stretch.* Shift all particles alike, and stretch each column about its mean. A stretch by `s` adds exactly
+1. *Stretch.* Shift each free column, and stretch it about its mean. A stretch by `s` adds exactly
    `log s` to the entropy, so this descends the whole objective, and finds particles that are too cold or too hot.
 2. *Quench.* Let each particle roll down the energy alone. Some of that fall is heat, which the caller takes off.
 3. *Reweight.* Pass mass from high particles to low ones. The quench has left each near the floor of its well, so
@@ -33,12 +33,14 @@ class Outcome(NamedTuple):
     Attributes:
         fall: What it gained.
         work: The gain that the gradient at its start promised for the same move.
-        gradient: The gradient of its objective at its start.
-        outputs: The predictions at its start, or `None`.
+        theta: The particles at its start.
+        gradient: The gradient of its objective there.
+        outputs: The predictions there, or `None`.
     """
 
     fall: Array
     work: Array
+    theta: Array
     gradient: Array
     outputs: Any
 
@@ -76,7 +78,7 @@ class Cloud:
     def allowed(self, stage: Array, vector: Array) -> Array:
         """The nearest move that this descent may make."""
         move = vector[:, :-1]
-        shift = jnp.where((self.space.free | self.space.periodic)[None], self._mean(move), 0)
+        shift = jnp.where(self.space.free[None], self._mean(move), 0)
         affine = shift + self.standard * self._mean(self.standard * move)
         move = jnp.where(stage == STRETCH, affine, jnp.where(stage == QUENCH, move, 0))
         return _joined(move, jnp.where(stage == REWEIGHT, vector[:, -1], 0))
@@ -137,6 +139,6 @@ def try_moves(guide: Objective, judge: Objective, theta: Array, weights: Array |
             fall = jnp.maximum(first.extra[0] - best.extra[0] - first.rounding, 0)
         work = inner(cloud.masses, first.gradient, first.position - best.position)
         fall = jnp.where(jnp.isfinite(first.value + jnp.sum(first.gradient**2)), fall, jnp.inf)
-        return best.position, Outcome(fall, work, first.gradient[:, :-1], first.extra[1])
+        return best.position, Outcome(fall, work, first.position[:, :-1], first.gradient[:, :-1], first.extra[1])
 
     return lax.scan(descend, cloud.origin, jnp.arange(3 if cloud.movable else 2))[1]

@@ -22,6 +22,7 @@ from pdajax._trees import PyTree, cast_like, flatten, unflatten, unwrap
 Potential = Callable[[Array], tuple[Array, Array]]  # points ↦ the value and the tangent gradient at each
 
 SHRINKAGE = 0.1  # of the particles' spread: an error that anyone would call plain
+OFF_CENTRE = 1e-3  # of their mean: so that particles which have all met at one point still move, by more than rounding
 
 
 class Field(NamedTuple):
@@ -125,10 +126,11 @@ class Objective(abc.ABC):
 
     def stiffness(self, theta: Array, weights: Array | None = None) -> Array:
         """What the risk's curvature charges for drawing the particles a tenth of the way to their mean."""
-        inward = self.space.tangent(theta, theta.mean(axis=0, keepdims=True) - theta)
+        inward = self.space.tangent(theta, (1 - OFF_CENTRE) * theta.mean(axis=0, keepdims=True) - theta)
         shares = jnp.array([0, SHRINKAGE, 2 * SHRINKAGE], theta.dtype)
         risks = lax.map(lambda share: self.measure(self.space.project(theta + share * inward), weights)[0], shares)
-        return jnp.nan_to_num(jnp.abs((risks[0] - risks[1]) + (risks[2] - risks[1])) / 2, posinf=0.0)
+        bend, rounding = (risks[0] - risks[1]) + (risks[2] - risks[1]), jnp.finfo(theta.dtype).eps * risks[0]
+        return jnp.nan_to_num(jnp.maximum(jnp.abs(bend) / 2, jnp.abs(rounding)), posinf=0.0)
 
     def scale(self, theta: Array, outputs: Any, weights: Array | None = None) -> Array:
         """The size of the energy, which errors in the objective are held against.

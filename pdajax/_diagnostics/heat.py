@@ -1,0 +1,63 @@
+"""How much of what a descent gains is only heat.
+
+Particles at equilibrium lie above the floors of their wells, so a quench always gains energy, and loses as much or more
+in entropy. If the particles are `1/u` times as hot as they should be, cooling them to λ₂ gains `fall·(1 − u + u·log u)`
+in all, where `fall` is the energy of the whole quench. Two thermometers give `u`.
+"""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import xlogy
+
+from pdajax._objectives.objective import Objective
+
+STEEPEST = 4  # the highest power of the distance that a well is taken to rise by
+PROBE = 0.3  # of a well's thermal width: short enough to read its curvature, and long enough to cross some kinks
+RARITY = 4  # chance passes its allowance in at most one run of e⁴
+
+
+def _by_work(fall: Array, work: Array, heat: Array) -> Array:
+    """Equipartition: at equilibrium `E ∇V·(θ − floor) = 2·heat`, in a well of any shape. That mean is the `work`.
+
+    A well that rises as the power `k` of the distance has `work = k·fall`. From a plateau `k` is taken as 1.
+    """
+    return 2 * heat / jnp.clip(work, fall, STEEPEST * fall)
+
+
+def _by_curvature(objective: Objective, theta: Array, gradient: Array, normal: Array) -> Array:
+    """At equilibrium `E (∂ⱼV)² = λ₂·E ∂ⱼ²V` in each column, by parts. One random move gives the curvatures' sum."""
+    forces = jnp.sqrt(jnp.mean(gradient**2, axis=0, keepdims=True))
+    probe = objective.space.tangent(theta, jnp.where(forces > 0, PROBE * objective.lambda2 / forces, 0) * normal)
+    moved, transport = objective.space.move(theta, probe)
+    curvatures = jnp.sum(transport(probe) * objective.field(moved).gradient - probe * gradient, axis=1)
+    readings = curvatures / (PROBE**2 * objective.lambda2 * jnp.sum(forces > 0))
+    return readings.mean() + readings.std() / math.sqrt(len(theta))  # one standard error on the cool side
+
+
+def _cooling_gain(fall: Array, u: Array) -> Array:
+    u = jnp.maximum(jnp.fmin(u, 1), 0)
+    return fall * (1 - u + xlogy(u, u))
+
+
+def beyond_heat(objective: Objective, theta: Array, gradient: Array, fall: Array, work: Array, normal: Array) -> Array:
+    """The part of a quench's `fall` from `theta` that is left once the entropy is paid for.
+
+    The work sees errors in every direction, but reads low when particles are hot enough to leave their wells. The
+    curvature sees that, but reads high when only the stiffest directions are hot, so it can't claim the usual heat.
+    """
+    by_work = _cooling_gain(fall, _by_work(fall, work, objective.heat))
+    by_curvature = _cooling_gain(fall, _by_curvature(objective, theta, gradient, normal))
+    return jnp.maximum(by_work, jnp.minimum(by_curvature, fall - objective.heat))
+
+
+def stretch_by_chance(objective: Objective, count: int) -> Array:
+    """What a shift and a stretch may gain from `count` particles at equilibrium.
+
+    It is `λ₂/2M` times a chi-squared with two degrees of freedom for each free column, whose tail is bounded by
+    Laurent and Massart (2000).
+    """
+    freedom = 2 * int(objective.space.free.sum())
+    quantile = freedom + 2 * math.sqrt(freedom * RARITY) + 2 * RARITY
+    return objective.lambda2 / (2 * count) * quantile
