@@ -18,7 +18,7 @@ from pdajax._tabular.cells import Source, kind_of, numbers, parse
 from pdajax._tabular.columns import fit_columns
 from pdajax._tabular.encoding import Targets, describe_unfamiliar, encode, kinds_of
 from pdajax._tabular.host import outputs_on_host
-from pdajax._tabular.model import NUM_STEPS, Model
+from pdajax._tabular.model import NUM_STEPS, TOLERANCE, Model
 from pdajax._tabular.search import with_lambdas
 
 __all__ = ["MeanFieldClassifier", "MeanFieldRegressor"]
@@ -66,11 +66,14 @@ def _counted_rows(table: pd.DataFrame, y: np.ndarray, sample_weight: Any) -> tup
 
 
 class _MeanField(BaseEstimator):
+    tolerance: float | None = TOLERANCE  # for a pickle of the first release, which had none
+
     def __init__(
         self,
         *,
         solver: Any = None,
         num_steps: int = NUM_STEPS,
+        tolerance: float | None = TOLERANCE,
         num_particles: int = Model.num_particles,
         lambda1: float | None = None,
         lambda2: float | None = None,
@@ -80,7 +83,8 @@ class _MeanField(BaseEstimator):
         """
         Args:
             solver: Any solver of `pdajax.solve`. `None` is `MFLD()`.
-            num_steps: Outer steps. The default suits `MFLD()`; `PDA()` takes shorter steps, and needs some 2,000.
+            num_steps: The most outer steps. `PDA()` takes shorter steps than the others, and needs some 2,000.
+            tolerance: Stop once going on would lower the objective by less than this share. `None` takes every step.
             num_particles: The width of the network.
             lambda1: The weight of the regulariser. `None` is `0.2/n` for classification, with `n` the number of
                 rows, or the sum of their weights, and at least 100. A regression starts at `2/n`, and triples it
@@ -91,6 +95,7 @@ class _MeanField(BaseEstimator):
         """
         self.solver = solver
         self.num_steps = num_steps
+        self.tolerance = tolerance
         self.num_particles = num_particles
         self.lambda1 = lambda1
         self.lambda2 = lambda2
@@ -127,10 +132,11 @@ class _MeanField(BaseEstimator):
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         for_start, for_run, for_search = jax.random.split(jax.random.key(seed), 3)
         x, y, solver = encode(self._columns, table), targets.encode(y), MFLD() if self.solver is None else self.solver
-        model = with_lambdas(model, x, y, targets, solver, self.num_steps, for_search, weights)
+        model = with_lambdas(model, x, y, targets, solver, self.num_steps, for_search, weights, self.tolerance)
         self.lambda1_, self.lambda2_ = model.lambda1, model.lambda2
         problem, particles = model.start(x, y, targets, for_start, weights)
-        self.solution_ = jax.block_until_ready(solve(problem, solver, particles, num_steps=self.num_steps, key=for_run))
+        solution = solve(problem, solver, particles, num_steps=self.num_steps, tolerance=self.tolerance, key=for_run)
+        self.solution_ = jax.block_until_ready(solution)
         return self
 
     def _outputs(self, X: Any) -> np.ndarray:

@@ -3,11 +3,13 @@
 import io
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from dataclasses import asdict
 from pathlib import Path
 
 import chex
@@ -17,13 +19,15 @@ import pandas as pd
 import pytest
 
 import pdajax
-from pdajax._cli import config, run
+from pdajax._cli import certificates, config, run
+from pdajax._cli.advice import describe_noise, remedies
 from pdajax._cli.build import make_solver
 from pdajax._cli.main import main
 from support import ROOT
 
 SHOPS = ROOT / "tests/data/shops.csv"
 SMALL = "certify = false\n[model]\nnum_particles = 16\n"
+LAMBDA = "lambda1 = 0.02"  # which spares the search for one
 
 
 @pytest.fixture(autouse=True)
@@ -45,6 +49,10 @@ def test_the_default_run(capsys):
     out, found = capsys.readouterr().out, metrics("runs/breast_cancer-1")
     assert found["test_accuracy"] >= 0.95 and found["status"] == "OK"
     assert f"test accuracy: {found['test_accuracy']:.4f}" in out and "status: OK" in out and "certificate: " in out
+    bound = found["bound"]
+    assert 0 < bound["lower_bound"] <= bound["best_energy"] <= bound["energy"] == pytest.approx(found["energy"], 1e-4)
+    assert bound["heat"] == pytest.approx(32 * 1e-4 / 2) and f"an energy below {bound['lower_bound']:.4g}" in out
+    assert "particle noise: having only 256 particles" in out
     assert Path("runs/breast_cancer-1/curves.png").read_bytes().startswith(b"\x89PNG")
     assert config.read(Path("runs/breast_cancer-1/config.toml")).sampler.num_steps == 2
     assert run.DEFAULT.read_text() == (ROOT / "configs/breast_cancer.toml").read_text()
@@ -54,6 +62,43 @@ def test_the_default_run(capsys):
 def test_the_examples_are_valid(path):
     example = config.read(path)
     assert type(make_solver(example)) is config.SOLVERS[example.solver.name]
+
+
+@pytest.mark.parametrize(
+    ("text", "solver", "tolerance"),
+    [
+        ("[model]\nscale = 3\n[sweep]\nlambda1 = [1]", pdajax.AugmentedPDA(), 0.01),
+        ("[solver]\nnum_steps = 5", pdajax.MFLD(), None),
+        ("[sampler]\nnum_steps = 5", pdajax.MFLD(sampler=pdajax.KineticLangevin(num_steps=5)), None),
+        ("[sweep]\nfriction = [1]", pdajax.MFLD(), None),
+        ("[solver]\nname = 'mfld'\nbirth_death = true\ntolerance = 0.1", pdajax.MFLD(birth_death=True), 0.1),
+        ("[solver]\nname = 'augmented'\nrank = 3\ntolerance = 0", pdajax.AugmentedPDA(rank=3), None),
+        ("[solver]\nname = 'pda'\nlead = false\nrescue = true", pdajax.PDA(lead=False, rescue=True), None),
+    ],
+    ids=range(7),
+)
+def test_the_solver_that_a_config_gets(text, solver, tolerance):
+    settings = config.read(Path(write(text)))
+    assert make_solver(settings) == solver and settings.tolerance == tolerance
+
+
+def test_advice_names_only_keys_that_can_be_set():
+    keys = {
+        f"{name}.{key}" for name, table in asdict(config.Config()).items() if isinstance(table, dict) for key in table
+    }
+    for name in config.SOLVERS:
+        words = " ".join(remedies(config.Config(solver=config.SolverKeys(name=name)), Path("r")).values())
+        assert set(re.findall(r"(?:model|solver|sampler)\.\w+", words)) <= keys and "standardise" not in words
+        assert ("step_size" in words) == (name == "gradient_descent") and ("tolerance" in words) == (
+            name == "augmented"
+        )
+    assert "num_particles = 1024" in describe_noise(0.05, 128) and "enough" in describe_noise(0.005, 128)
+
+
+def test_a_bound_in_words():
+    words = certificates.describe_bound(energy=2.0, lower_bound=1.5, best_energy=1.6, heat=0.2)
+    assert re.findall(r"[\d.]+%", words) == ["25.0%", "20.0%", "10.0%"]
+    assert "none" in certificates.describe_bound(energy=2.0, lower_bound=-np.inf, best_energy=1.6, heat=0.2)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +191,7 @@ def predictions(capsys, *arguments):
 
 def test_a_regression_on_a_file_predicts_in_its_units(capsys):
     shutil.copy(SHOPS, "shops.csv")
-    assert main(["run", write(SMALL), "--data", "shops.csv", "--target", "rent", "--out", "r"]) == 0
+    assert main(["run", write(SMALL + LAMBDA), "--data", "shops.csv", "--target", "rent", "--out", "r"]) == 0
     assert "task: regression" in capsys.readouterr().out
     table = pd.read_csv(SHOPS)
     table[table.columns[::-1]].assign(extra=1).to_csv("new.csv", index=False)
@@ -154,5 +199,22 @@ def test_a_regression_on_a_file_predicts_in_its_units(capsys):
     assert np.sqrt(np.mean(error**2)) < 0.3 * table.rent.std()
     table.assign(town="Ulm").to_csv("new.csv", index=False)
     assert main(["predict", "r", "new.csv"]) == 0 and "Column 'town', row 2: 'Ulm'" in capsys.readouterr().err
-    table[1:].to_csv("shops.csv", index=False)
-    assert main(["run", "--resume", "r"]) == 2 and "have changed" in capsys.readouterr().err
+
+
+def test_a_run_stops_at_its_tolerance_however_often_it_saves(capsys):
+    arguments = "--data", str(SHOPS), "--target", "rent", "--out"
+    assert main(["run", write(SMALL + LAMBDA), *arguments, "r"]) == 0
+    assert main(["run", write("checkpoint_every = 1\n" + SMALL + LAMBDA), *arguments, "s"]) == 0
+    assert main(["run", "--resume", "s"]) == 0
+    whole, in_steps = pdajax.load("r/checkpoint.npz"), pdajax.load("s/checkpoint.npz")
+    chex.assert_trees_all_equal(whole, in_steps)
+    assert len(whole["trace"]["risk"]) == metrics("r")["steps"] < 200
+    capsys.readouterr()
+    assert main(["predict", "s", str(SHOPS)]) == 0 and not capsys.readouterr().err
+
+
+def test_certifying_is_skipped_where_it_would_outlast_a_few_fits(capsys, monkeypatch):
+    monkeypatch.setattr(certificates, "START_UP", 0)  # as on a large table, beside which compiling is nothing
+    path = write(SMALL.removeprefix("certify = false") + LAMBDA)
+    assert main(["run", path, "--data", str(SHOPS), "--target", "rent", "--out", "r"]) == 0
+    assert "bound: skipped" in capsys.readouterr().out and metrics("r")["bound"] is None

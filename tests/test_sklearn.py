@@ -65,6 +65,12 @@ def test_numbers_in_any_dress_are_numbers(size):
     np.testing.assert_array_equal(fit(x).predict(x), fit().predict(FRAME))
 
 
+def test_a_fit_stops_at_its_tolerance():
+    model = fit().set_params(num_steps=300)
+    assert model.fit(FRAME, Y).solution_.state.step < 300
+    assert model.set_params(tolerance=1e-9).fit(FRAME, Y).solution_.state.step == 300
+
+
 def test_predict_takes_the_same_values_in_other_types():
     model, expected = fit(), fit().predict(FRAME)
     np.testing.assert_array_equal(model.predict(FRAME.astype(float)), expected)

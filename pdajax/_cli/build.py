@@ -21,15 +21,14 @@ def _options(section: str, keys: Any, kind: Any, name: str) -> dict[str, Any]:
 
 def make_solver(config: Config) -> Any:
     name, kind = config.solver.name, SOLVERS[config.solver.name]
-    options = _options("solver", replace(config.solver, num_steps=None), kind, name)  # that one is for `solve`
+    options = _options("solver", replace(config.solver, num_steps=None, tolerance=None), kind, name)  # for `solve`
     if name == "gradient_descent":
         if given(config.sampler) or "step_size" not in options:
             raise ValueError("The solver 'gradient_descent' needs solver.step_size, and takes no [sampler] keys.")
         return kind(**options)
-    sampler_name = config.sampler_name
-    sampler = SAMPLERS[sampler_name]
-    settings = {"num_steps": kind().sampler.num_steps} if sampler_name == "kinetic_langevin" else {}
-    return kind(sampler=sampler(**settings | _options("sampler", config.sampler, sampler, sampler_name)), **options)
+    sampler = kind().sampler if config.sampler_name == "kinetic_langevin" else SAMPLERS[config.sampler_name]()
+    settings = _options("sampler", config.sampler, sampler, config.sampler_name)
+    return kind(sampler=replace(sampler, **settings), **options)
 
 
 def with_values(config: Config, values: dict[str, Any]) -> Config:

@@ -15,9 +15,17 @@ from typing import Any
 from sklearn import datasets
 
 import pdajax
-from pdajax._tabular.model import ACTIVATIONS, NEURONS, NUM_STEPS, Model
+from pdajax._tabular.model import ACTIVATIONS, NEURONS, NUM_STEPS, TOLERANCE, Model
 
-SOLVERS = {"pda": pdajax.PDA, "mfld": pdajax.MFLD, "efp": pdajax.EFP, "gradient_descent": pdajax.GradientDescent}
+SOLVERS = {
+    "augmented": pdajax.AugmentedPDA,
+    "pda": pdajax.PDA,
+    "mfld": pdajax.MFLD,
+    "efp": pdajax.EFP,
+    "gradient_descent": pdajax.GradientDescent,
+}
+# An outer step of the first two holds ten updates, and of the others one or two.
+DEFAULT_STEPS = {"augmented": NUM_STEPS, "mfld": 200, "pda": 2000, "efp": 2000, "gradient_descent": 2000}
 SAMPLERS = {"kinetic_langevin": pdajax.KineticLangevin, "langevin": pdajax.Langevin, "mala": pdajax.MALA}
 BUILT_IN = {
     "breast_cancer": lambda: datasets.load_breast_cancer(return_X_y=True),
@@ -35,7 +43,7 @@ CHOICES: dict[str, Any] = {
     "solver.name": SOLVERS,
     "sampler.name": SAMPLERS,
 }
-MAY_BE_ZERO = "seed", "data.skip_rows", "solver.offset", "sweep.offset"
+MAY_BE_ZERO = "seed", "data.skip_rows", "solver.offset", "solver.tolerance", "sweep.offset"
 TYPE_NAMES = {int: "a whole number", float: "a number", str: "text in quotes", bool: "true or false"}
 
 
@@ -58,13 +66,18 @@ class Data:
 
 @dataclass(frozen=True, kw_only=True)
 class SolverKeys:
-    name: str = "mfld"
+    name: str = ""  # `Config` chooses
     num_steps: int | None = None
+    tolerance: float | None = None
     step_size: float | None = None
     offset: float | None = None
     restart: bool | None = None
     batch_size: int | None = None
     inner_batch_size: int | None = None
+    birth_death: bool | None = None
+    rank: int | None = None
+    lead: bool | None = None
+    rescue: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,16 +104,30 @@ class Config:
     checkpoint_every: int = 50
     memory_mb: int = 1024
     certify: bool = True
+    certify_steps: int | None = None
     data: Data = field(default_factory=Data)
     model: Model = field(default_factory=Model)
     solver: SolverKeys = field(default_factory=SolverKeys)
     sampler: SamplerKeys = field(default_factory=SamplerKeys)
     sweep: Sweep = field(default_factory=Sweep)
 
+    def __post_init__(self) -> None:
+        """Settings that name no solver were tuned for MFLD, the first release's default, and so they keep it."""
+        if not self.solver.name:
+            is_swept = self.sweep.step_size or self.sweep.friction or self.sweep.offset
+            is_tuned = self.solver != SolverKeys() or self.sampler != SamplerKeys() or is_swept
+            object.__setattr__(self, "solver", replace(self.solver, name="mfld" if is_tuned else "augmented"))
+
     @property
     def num_steps(self) -> int:
-        """MFLD's outer step holds many updates; the others' hold one or two."""
-        return self.solver.num_steps or (NUM_STEPS if self.solver.name == "mfld" else 10 * NUM_STEPS)
+        return self.solver.num_steps or DEFAULT_STEPS[self.solver.name]
+
+    @property
+    def tolerance(self) -> float | None:
+        """`None`, which TOML spells as 0, takes every step."""
+        if self.solver.tolerance is None and self.solver.name == "augmented":
+            return TOLERANCE
+        return self.solver.tolerance or None
 
     @property
     def sampler_name(self) -> str:

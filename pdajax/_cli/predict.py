@@ -47,8 +47,9 @@ def main(options: argparse.Namespace) -> int:
     if status == pdajax.Status.DIVERGED:
         raise ValueError(f"The run in {folder} ended as DIVERGED, so its predictions would mean nothing.")
     x, notes = _inputs(with_options(replace(config.data, skip_rows=0), options), record.encoding.columns)
-    if status != pdajax.Status.OK or steps < config.num_steps:
-        notes.append(f"The run took {steps} of its {config.num_steps} steps, and its status is {status.name}.")
+    is_cut_short = steps < config.num_steps and not (folder / files.METRICS).exists()
+    if is_cut_short or status != pdajax.Status.OK:
+        notes.append(f"The run {'was stopped' if is_cut_short else 'ended'} at step {steps}, as {status.name}.")
     values = record.encoding.targets.decode(predict_with(record.network.make_neuron(), saved["particles"], x))
     text = to_csv(_predictions(record.encoding, values))
     for note in notes:

@@ -15,7 +15,7 @@ from pdajax._tabular.model import Model
 FORMAT = 2
 # These say how long a run goes on and where it finds its rows, and not what it computes.
 FREE_KEYS = frozenset(
-    ["checkpoint_every", "memory_mb", "certify", "solver.num_steps"]
+    ["checkpoint_every", "memory_mb", "certify", "certify_steps", "solver.num_steps", "solver.tolerance"]
     + [f"data.{key}" for key in ("file", "sep", "decimal", "encoding", "skip_rows", "header")]
 )
 

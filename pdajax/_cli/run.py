@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import shlex
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,6 +11,7 @@ import pdajax
 from pdajax._cli import folder as files
 from pdajax._cli import record as records
 from pdajax._cli import sweep
+from pdajax._cli.advice import to_resume
 from pdajax._cli.build import keys_of, make_problem, make_solver, with_values
 from pdajax._cli.config import Config, Sweep, given, read, relative_to, to_toml, with_options
 from pdajax._cli.dataset import Dataset, load_dataset
@@ -21,7 +21,7 @@ from pdajax._cli.report import report
 from pdajax._cli.resume import reopen
 from pdajax._cli.train import train
 from pdajax._io.atomic import remove_drafts
-from pdajax._tabular.model import NUM_STEPS
+from pdajax._tabular.model import NUM_STEPS, TOLERANCE
 from pdajax._tabular.search import with_lambdas
 
 DEFAULT = Path(__file__).with_name("breast_cancer.toml")
@@ -38,14 +38,13 @@ def _resolved(config: Config, dataset: Dataset) -> Config:
     if config.sweep.lambda1:  # an unset λ₂ follows it
         model = config.model
     else:
-        model = with_lambdas(
-            config.model, *dataset.train, dataset.targets, pdajax.MFLD(), NUM_STEPS, keys_of(config)[3]
-        )
+        solver, key = pdajax.AugmentedPDA(), keys_of(config)[3]
+        model = with_lambdas(config.model, *dataset.train, dataset.targets, solver, NUM_STEPS, key, tolerance=TOLERANCE)
     config = replace(
         config,
         model=model,
         data=replace(config.data, task=dataset.task, decimal=dataset.decimal),
-        solver=replace(config.solver, num_steps=config.num_steps),
+        solver=replace(config.solver, num_steps=config.num_steps, tolerance=config.tolerance or 0.0),
     )
     if config.solver.name == "gradient_descent":
         return config
@@ -110,7 +109,7 @@ def _fit(config: Config, dataset: Dataset, record: Record, folder: Path) -> int:
 
 
 def _stop(folder: Path) -> None:
-    print(f"\nStopped. To go on: pdajax run --resume {shlex.quote(str(folder))}", file=sys.stderr, flush=True)
+    print(f"\nStopped. To go on: {to_resume(folder)}", file=sys.stderr, flush=True)
     remove_drafts(folder)
 
 

@@ -19,6 +19,7 @@ from pdajax._cli.dataset import Dataset, Rows, split
 from pdajax._cli.table import to_csv
 from pdajax._objectives.tiles import TILE_ENTRIES
 from pdajax._solvers import offset
+from pdajax._solvers.augmented import softening
 from pdajax._tabular.model import score
 
 
@@ -34,15 +35,22 @@ def chunk_size(config: Config, dataset: Dataset, count: int) -> int:
     entries = 8 * min(TILE_ENTRIES, rows * particles * outputs)
     entries += 32 * particles * (features + outputs) + 8 * rows * outputs
     entries += 2 * min(rows, offset.ROWS) * offset.DRAWS * outputs  # to measure the offset
+    if config.solver.name == "augmented":
+        entries += 3 * rows * outputs * min(config.solver.rank or softening.RANK, particles)  # its sketch
     chunks = -(-count // max(config.memory_mb * 2**20 // (4 * entries), 1))
     return -(-count // chunks)
 
 
+def _length(config: Config) -> dict[str, Any]:
+    """How long each member runs, as `solve` takes it."""
+    return {"num_steps": config.num_steps} | ({"tolerance": config.tolerance} if config.tolerance else {})
+
+
 def _saved_scores(config: Config, path: Path, stamp: str) -> np.ndarray:
-    """Members are compared after equal numbers of steps, so an unfinished sweep starts again if that has changed."""
+    """Members must be run alike, so an unfinished sweep starts again if the length of a run has changed."""
     if path.exists():
         saved = files.load_stamped(path, stamp)
-        if len(saved["scores"]) == len(members(config)) or saved.get("num_steps", config.num_steps) == config.num_steps:
+        if len(saved["scores"]) == len(members(config)) or saved.get("length", _length(config)) == _length(config):
             return saved["scores"]
     return np.zeros((0, 3))
 
@@ -55,9 +63,7 @@ def _scores(config: Config, dataset: Dataset, path: Path, stamp: str) -> np.ndar
     def run(values: dict[str, Any], fit: Rows, held: Rows) -> jax.Array:
         member = with_values(config, values)
         problem, particles = make_problem(member, dataset, fit)
-        solution = pdajax.solve(
-            problem, make_solver(member), particles, num_steps=config.num_steps, key=keys_of(config)[1]
-        )
+        solution = pdajax.solve(problem, make_solver(member), particles, key=keys_of(config)[1], **_length(config))
         return jax.numpy.stack([*score(dataset.targets, problem.neuron, solution.particles, *held), solution.status])
 
     run_chunk, grid = jax.jit(jax.vmap(run, (0, None, None))), members(config)
@@ -68,7 +74,7 @@ def _scores(config: Config, dataset: Dataset, path: Path, stamp: str) -> np.ndar
             chunk = grid.iloc[np.minimum(len(done) + np.arange(size), len(grid) - 1)]  # padded, to compile once
             scores = run_chunk({key: chunk[key].to_numpy() for key in chunk}, fit, held)
             done = np.concatenate([done, scores])[: len(grid)]
-            files.save_stamped(path, {"scores": done, "num_steps": config.num_steps}, stamp)
+            files.save_stamped(path, {"scores": done, "length": _length(config)}, stamp)
             bar.update(len(done) - bar.n)
     return done
 

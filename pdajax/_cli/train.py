@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from jax.tree_util import Partial
 from tqdm import tqdm
@@ -14,6 +13,7 @@ from pdajax._cli import folder as files
 from pdajax._cli.build import keys_of
 from pdajax._cli.config import Config
 from pdajax._cli.dataset import Dataset
+from pdajax._driver.stopping import ends_stretch, is_level
 from pdajax._status import is_frozen
 from pdajax._tabular.encoding import Targets
 from pdajax._tabular.model import score
@@ -27,6 +27,25 @@ def _test_metrics(targets: Targets) -> Any:
     return metrics
 
 
+def _meets_tolerance(problem: pdajax.Problem, solution: pdajax.Solution, tolerance: float | None) -> bool:
+    """Whether `solve` would stop here. A solution doesn't say so itself if this was to be its last step anyway."""
+    if tolerance is None or not (solution.state.step and ends_stretch(solution.state)):
+        return False
+    diagnosis = pdajax.diagnose(problem, solution)
+    allowed = tolerance * diagnosis.scale
+    return bool(is_level(solution.state, allowed) and diagnosis.unsettled <= allowed)
+
+
+def _extended(before: pdajax.Solution, more: pdajax.Solution) -> pdajax.Solution:
+    """`more`, with one row of trace for each step since the run began."""
+    taken = int(more.state.step) - int(before.state.step)
+    rows = max(taken, not before.trace)  # a run that failed at its first step has the figures of its start
+    trace = {name: np.asarray(values)[:rows] for name, values in more.trace.items()}
+    return replace(
+        more, trace={name: np.concatenate([before.trace.get(name, new[:0]), new]) for name, new in trace.items()}
+    )
+
+
 def train(
     config: Config, dataset: Dataset, problem: pdajax.Problem, solver: Any, particles: PyTree, path: Path, stamp: str
 ) -> pdajax.Solution:
@@ -37,13 +56,17 @@ def train(
         solution = files.load_stamped(path, stamp, like=solution)
     metrics = Partial(_test_metrics(dataset.targets), problem.neuron, *dataset.test)
     with tqdm(total=config.num_steps, initial=int(solution.state.step), unit="step") as bar:
-        while (left := config.num_steps - int(solution.state.step)) > 0 and not is_frozen(solution.status):
+        while (done := int(solution.state.step)) < config.num_steps and not is_frozen(solution.status):
+            if _meets_tolerance(problem, solution, config.tolerance):
+                break
+            asked = min(config.num_steps - done, config.checkpoint_every)
             more = pdajax.resume(
-                problem, solver, solution.state, num_steps=min(left, config.checkpoint_every), metrics=metrics
+                problem, solver, solution.state, num_steps=asked, tolerance=config.tolerance, metrics=metrics
             )
-            trace = jax.tree.map(lambda *parts: np.concatenate(parts), *filter(None, [solution.trace, more.trace]))
-            solution = replace(more, trace=trace)
+            solution, taken = _extended(solution, more), int(more.state.step) - done
             files.save_stamped(path, solution, stamp)
-            bar.set_postfix(risk=f"{trace['risk'][-1]:.4g}", refresh=False)
-            bar.update(int(solution.state.step) - bar.n)
+            bar.set_postfix(risk=f"{solution.trace['risk'][-1]:.4g}", refresh=False)
+            bar.update(taken)
+            if taken < asked:
+                break
     return solution

@@ -18,7 +18,8 @@ from pdajax._trees import PyTree
 
 NEURONS = {"bounded": neurons.Bounded, "paired": neurons.Paired, "simple": neurons.Simple}
 ACTIVATIONS = {"tanh": tanh, "relu": relu}
-NUM_STEPS = 200  # of `MFLD()`
+NUM_STEPS = 200  # of `MFLD()` or `AugmentedPDA()`, whose outer steps hold ten updates
+TOLERANCE = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,15 @@ ROWS = range(40, 10_001)  # fewer can't rank the candidates, and more seldom ove
 
 
 def with_lambdas(
-    model: Model, x: Any, y: Any, targets: Targets, solver: Any, num_steps: int, key: Array, weights: Any = None
+    model: Model,
+    x: Any,
+    y: Any,
+    targets: Targets,
+    solver: Any,
+    num_steps: int,
+    key: Array,
+    weights: Any = None,
+    tolerance: float | None = None,
 ) -> Model:
     """The model with both λ set. A regression's unset λ₁ is raised for as long as the held-out risk falls."""
     num_rows = len(y) if weights is None else float(weights.sum())  # a row of weight 2 counts as two
@@ -34,7 +42,7 @@ def with_lambdas(
         trial = replace(model, lambda1=factor * float(default.lambda1 or 0)).resolved(num_rows, targets)
         problem, particles = trial.start(x[kept], y[kept], targets, for_start, kept_weights)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            fitted = solve(problem, solver, particles, num_steps=num_steps, key=for_run).particles
+            fitted = solve(problem, solver, particles, num_steps=num_steps, tolerance=tolerance, key=for_run).particles
         risk = float(score(targets, problem.neuron, fitted, x[held], y[held], held_weights)[1])
         if not risk < lowest:
             break
