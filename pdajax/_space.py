@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from pdajax._trees import PyTree, working_dtype
-from pdajax.domains import Sphere, Torus, Transport, _Domain
+from pdajax.domains import Box, Sphere, Torus, Transport, _Domain
 
 
 def is_domain(node: Any) -> bool:
@@ -37,6 +37,7 @@ class Space:
         sizes: The number of columns in each leaf.
         free: Which columns are free.
         periodic: Which columns wrap around.
+        walled: Which columns lie between walls.
         dimension: The number of directions that a particle can move in.
     """
 
@@ -46,6 +47,7 @@ class Space:
         self.sizes = [math.prod(shape) for shape in shapes]
         self.free = np.repeat([d is None for d in self.domains], self.sizes)
         self.periodic = np.repeat([isinstance(d, Torus) for d in self.domains], self.sizes)
+        self.walled = np.repeat([isinstance(d, Box) for d in self.domains], self.sizes)
         self.dimension = sum(self.sizes) - sum(isinstance(d, Sphere) for d in self.domains)
 
     def blocks(self, matrix: Array) -> list[Array]:

@@ -8,9 +8,10 @@ in all, where `fall` is the energy of the whole quench. Two thermometers give `u
 import math
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.scipy.special import xlogy
 
+from pdajax._diagnostics.descent import integrals
 from pdajax._objectives.objective import Objective
 
 STEEPEST = 4  # the highest power of the distance that a well is taken to rise by
@@ -26,14 +27,20 @@ def _by_work(fall: Array, work: Array, heat: Array) -> Array:
     return 2 * heat / jnp.clip(work, fall, STEEPEST * fall)
 
 
-def _by_curvature(objective: Objective, theta: Array, gradient: Array, normal: Array) -> Array:
-    """At equilibrium `E (∂ⱼV)² = λ₂·E ∂ⱼ²V` in each column, by parts. One random move gives the curvatures' sum."""
-    forces = jnp.sqrt(jnp.mean(gradient**2, axis=0, keepdims=True))
-    probe = objective.space.tangent(theta, jnp.where(forces > 0, PROBE * objective.lambda2 / forces, 0) * normal)
-    moved, transport = objective.space.move(theta, probe)
-    curvatures = jnp.sum(transport(probe) * objective.field(moved).gradient - probe * gradient, axis=1)
-    readings = curvatures / (PROBE**2 * objective.lambda2 * jnp.sum(forces > 0))
-    return readings.mean() + readings.std() / math.sqrt(len(theta))  # one standard error on the cool side
+def probe_move(objective: Objective, shares: Array, theta: Array, gradient: Array, normal: Array) -> Array:
+    """A random move, shorter than the thermal width `λ₂/|∂ⱼV|` of each column. Walls would spoil its reading."""
+    [forces] = integrals(shares, gradient**2)
+    widths = jnp.where((forces > 0) & ~objective.space.walled, objective.lambda2 * lax.rsqrt(forces), 0)
+    return objective.space.tangent(theta, PROBE * widths[None] * normal)
+
+
+def reading(objective: Objective, count: int, curvature: Array, scatter: Array) -> Array:
+    """`u`, from the mean of the probe times the change in `∇V`, and the mean square of that product's terms.
+
+    At equilibrium `E (∂ⱼV)² = λ₂·E ∂ⱼ²V` in each column, by parts. It errs by one standard error on the cool side.
+    """
+    columns = int((~objective.space.walled).sum())
+    return (curvature + jnp.sqrt(scatter / count)) / (PROBE**2 * objective.lambda2 * columns)
 
 
 def _cooling_gain(fall: Array, u: Array) -> Array:
@@ -41,15 +48,15 @@ def _cooling_gain(fall: Array, u: Array) -> Array:
     return fall * (1 - u + xlogy(u, u))
 
 
-def beyond_heat(objective: Objective, theta: Array, gradient: Array, fall: Array, work: Array, normal: Array) -> Array:
-    """The part of a quench's `fall` from `theta` that is left once the entropy is paid for.
+def beyond_heat(heat: Array, fall: Array, work: Array, coolness: Array) -> Array:
+    """The part of a quench's `fall` that is left once the entropy is paid for.
 
     The work sees errors in every direction, but reads low when particles are hot enough to leave their wells. The
-    curvature sees that, but reads high when only the stiffest directions are hot, so it can't claim the usual heat.
+    probe sees that, but reads high when only the stiffest directions are hot, so it can't claim the usual heat.
     """
-    by_work = _cooling_gain(fall, _by_work(fall, work, objective.heat))
-    by_curvature = _cooling_gain(fall, _by_curvature(objective, theta, gradient, normal))
-    return jnp.maximum(by_work, jnp.minimum(by_curvature, fall - objective.heat))
+    by_work = _cooling_gain(fall, _by_work(fall, work, heat))
+    by_curvature = _cooling_gain(fall, coolness)
+    return jnp.maximum(by_work, jnp.minimum(by_curvature, fall - heat))
 
 
 def stretch_by_chance(objective: Objective, count: int) -> Array:

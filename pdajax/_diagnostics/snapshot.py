@@ -31,7 +31,8 @@ def as_state(problem: AnyProblem, state: Any) -> State:
         outputs=None,
         info={},
         memory={},
-        record=first_record(zero, entropic=True, independent=fits),
+        record=first_record(zero, entropic=True),
+        independent=fits,
     )
 
 
@@ -44,7 +45,7 @@ def judge(state: State, problem: AnyProblem) -> tuple[Array, Diagnosis]:
         weights=state.weights,
         dual=state.dual if objective.finite else None,
         entropic=record.entropic,
-        independent=record.independent,
+        independent=state.independent,
         anneal=record.anneal,
         seed=state.seed,
     )

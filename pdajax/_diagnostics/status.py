@@ -1,17 +1,18 @@
 """Judging the end of a run, by trying to improve on it."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import register_dataclass
 
+from pdajax._diagnostics.cloud import QUENCH, REWEIGHT, STRETCH
 from pdajax._diagnostics.crowding import crowding
 from pdajax._diagnostics.heat import beyond_heat, stretch_by_chance
 from pdajax._diagnostics.noise import particle_noise, prediction_variance
-from pdajax._diagnostics.trials import QUENCH, REWEIGHT, STRETCH, Outcome, try_moves
+from pdajax._diagnostics.trials import Trials, try_moves
 from pdajax._objectives.examples import Examples
 from pdajax._objectives.objective import Objective
 from pdajax._random import Purpose, key_for, normal_like
@@ -19,7 +20,7 @@ from pdajax._status import Status
 from pdajax._trees import take
 
 TOLERANCE = 0.05  # of the scale. A short descent finds only part of what is left, and a quarter is enough to see 20%.
-LEVEL_WELLS = 0.25  # of the heat: what reweighting gains at equilibrium. See `trials.ENTROPY_PRICE`.
+LEVEL_WELLS = 0.25  # of the heat: what reweighting gains at equilibrium. See `cloud.ENTROPY_PRICE`.
 MOST_NOISE = 100  # times the scale without it. Noise is known to about 1%, so more could hide any error.
 MOST_ROWS = 6000  # Beyond this, one sample of half as many guides the descents, and another judges them.
 
@@ -41,7 +42,7 @@ class Snapshot(NamedTuple):
     weights: Array | None
     dual: Array | None
     entropic: Array
-    independent: Array
+    independent: bool
     anneal: Array
     seed: Array
 
@@ -71,43 +72,42 @@ def _samples(objective: Objective, seed: Array) -> tuple[Objective, Objective]:
     return guide, judge
 
 
-def _scale_and_noise(judge: Objective, snapshot: Snapshot, trials: Outcome, normal: Array) -> tuple[Array, ...]:
+def _scale_and_noise(judge: Objective, snapshot: Snapshot, trials: Trials, normal: Array) -> tuple[Array, Any, Any]:
     """The scale, the part of the descents' gain that particle noise explains, and the noise to report."""
     theta, weights = snapshot.theta, snapshot.weights
-    if not isinstance(judge, Examples):
-        return judge.scale(theta, None, weights), *jnp.zeros(2, theta.dtype)
-    z, quenched = trials.outputs[STRETCH], trials.outputs[REWEIGHT]
-    scales = jax.vmap(lambda outputs: judge.scale(theta, outputs, weights))(trials.outputs)
-    variance = jnp.where(snapshot.independent, prediction_variance(judge, theta, z, normal), 0)
+    if not (snapshot.independent and isinstance(judge, Examples)):
+        return judge.scale(theta, take(trials.outputs, 0), weights), 0, 0
+    scale, without_noise = jax.vmap(lambda outputs: judge.scale(theta, outputs, weights))(trials.outputs)
+    z, quenched = trials.outputs
     dual = None if snapshot.dual is None else snapshot.dual[judge.rows]
-    explained, reported = particle_noise(judge, z, quenched, variance, dual)
-    return scales[STRETCH], jnp.fmin(explained, MOST_NOISE * scales[REWEIGHT]), reported
+    explained, reported = particle_noise(judge, z, quenched, prediction_variance(judge, theta, z, normal), dual)
+    return scale, jnp.fmin(explained, MOST_NOISE * without_noise), reported
 
 
-def _gain_by_moving(guide: Objective, trials: Outcome, normal: Array) -> Array:
-    fall, work, theta, gradient, _ = take(trials, QUENCH)
+def _gain_by_moving(objective: Objective, trials: Trials) -> Array:
     return (
-        jnp.maximum(trials.fall[STRETCH] - stretch_by_chance(guide, len(theta)), 0)
-        + crowding(guide.space, theta, gradient, guide.lambda2)
-        + beyond_heat(guide, theta, gradient, fall, work, normal)
+        jnp.maximum(trials.gains[STRETCH] - stretch_by_chance(objective, len(trials.theta)), 0)
+        + crowding(objective.space, trials.theta, trials.gradient, objective.lambda2)
+        + beyond_heat(objective.heat, trials.gains[QUENCH], trials.work, trials.coolness)
     )
 
 
-def _gain_by_reweighting(trials: Outcome, heat: Array) -> Array:
+def _gain_by_reweighting(trials: Trials, heat: Array) -> Array:
     """Reweighting can take whatever heat the quench has left."""
-    heat_left = jnp.maximum(heat - trials.fall[QUENCH], LEVEL_WELLS * heat)
-    return jnp.maximum(trials.fall[REWEIGHT:].sum() - heat_left, 0)
+    heat_left = jnp.maximum(heat - trials.gains[QUENCH], LEVEL_WELLS * heat)
+    return jnp.maximum(trials.gains[REWEIGHT] - heat_left, 0)
 
 
 def assess(objective: Objective, snapshot: Snapshot) -> Diagnosis:
-    problem, snapshot = lax.stop_gradient((objective.problem, snapshot))
+    problem = lax.stop_gradient(objective.problem)
+    snapshot = lax.stop_gradient(snapshot)._replace(independent=snapshot.independent)  # which must stay static
     problem = replace(problem, lambda2=jnp.where(snapshot.entropic, problem.lambda2, 0))
     guide, judge = _samples(type(objective)(problem, objective.like), snapshot.seed)
     normal = normal_like(key_for(snapshot.seed, Purpose.VERDICT), snapshot.theta)
 
-    trials = try_moves(guide, judge, snapshot.theta, snapshot.weights)
+    trials = try_moves(guide, judge, snapshot.theta, snapshot.weights, normal)
     scale, explained, noise = _scale_and_noise(judge, snapshot, trials, normal)
-    unsettled = jnp.maximum(_gain_by_moving(guide, trials, normal) - explained, 0)
+    unsettled = jnp.maximum(_gain_by_moving(judge, trials) - explained, 0)
     trapped = _gain_by_reweighting(trials, judge.heat)
     if snapshot.weights is not None:  # then the solver moves mass itself, and more steps will do it
         unsettled, trapped = unsettled + trapped, jnp.zeros_like(trapped)

@@ -12,7 +12,6 @@ Parts = tuple[str, ...]  # a leaf's path
 Leaves = dict[Parts, Any]
 
 STATE_FIELDS = ("step",), ("status",), ("seed",), ("offset",), ("info", "risk")  # which every format's states have
-OF_GIBBS_SOLVERS = ("info", "residual"), ("memory", "x")  # which only PDA and EFP had: on finite data, on a stream
 
 
 def _states(leaves: Leaves) -> list[Parts]:
@@ -26,10 +25,8 @@ def _add_records(leaves: Leaves) -> Leaves:
     added = {}
     for path in _states(leaves):
         one = np.ones_like(leaves[*path, "offset"])  # in the working dtype, and with the axes of a sweep
-        starts = {parts[: len(path) + 2] for parts in leaves}
         record = {
             "entropic": np.full(one.shape, (*path, "chain", "velocity") in leaves),
-            "independent": np.full(one.shape, any(path + name in starts for name in OF_GIBBS_SOLVERS)),
             "anneal": one,
             "acceptance": one,
             "energies": np.zeros((*one.shape, 4), one.dtype),

@@ -92,7 +92,7 @@ class Examples(Objective):
         other.x, other.y, other.shares, other.rows = x, y, shares, rows
         return other
 
-    def take(self, rows: Array) -> Self:
+    def take(self, rows: Array | slice) -> Self:
         return self.over(*take((self.x, self.y, self.shares), rows), rows)
 
     def draw(self, size: int | None, key: Array) -> Self:

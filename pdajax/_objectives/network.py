@@ -14,8 +14,10 @@ from pdajax._objectives.tiles import Pairwise, map_tiles, on_pairs, tile_rows
 from pdajax._problem import Problem
 from pdajax._trees import PyTree, flatten, length, per_row, row_sums, working_dtype
 
-# The moves that `slack` tries: one uphill, and then downhill ones, of which the best gains 8/9 of a parabola's fall.
-REACHES = np.array([-(0.5**8), 0, *0.5 ** np.arange(12)])
+# The moves that `slack` tries, in units of the predictions' spread: one uphill, none, and then downhill ones. The best
+# of them gains at least 8/9 of a parabola's fall.
+REACHES = np.array([-(0.5**8), 0, *2.0 ** np.arange(-9, 13)])
+LEVEL = 1.01  # a loss has a floor if the longest move gains no more than this, times the best of the rest
 
 
 class Factored(abc.ABC):
@@ -103,14 +105,17 @@ class Network(Examples):
         return ((1 - weight) * dual).at[rows].add(weight * len(dual) / len(slopes) * slopes)
 
     def slack(self, z: Array) -> Array:
-        """Each prediction moves downhill, by up to the spread of them all.
+        """Each prediction moves downhill: to its loss's floor or, if there is none, by the spread of them all.
 
         It sets out from a little uphill, so that an exact fit still leaves a scale to call itself settled against.
         """
         centre = self.weighted(z).mean(axis=0, keepdims=True)
         spread = jnp.sqrt(self.mean((z - centre) ** 2))
+        spread = jnp.where(spread > 0, spread, 1)
         slopes = self.slopes(z)
         downhill = -slopes / per_row(jnp.maximum(jnp.sqrt(row_sums(slopes**2)), jnp.finfo(z.dtype).tiny), z)
         tried = jax.vmap(lambda reach: self.losses(z + reach * spread * downhill))(REACHES.astype(z.dtype))
         falls = jnp.where(jnp.isfinite(tried[:1]), tried[:1], tried[1:2]) - tried
-        return self.mean(jnp.where(falls > 0, falls, 0).max(axis=0))
+        falls = jnp.where(falls > 0, falls, 0)
+        far, near = falls[:-1].max(axis=0), falls[: np.sum(REACHES <= 1)].max(axis=0)
+        return self.mean(jnp.where(falls[-1] <= LEVEL * far, far, near))

@@ -156,7 +156,8 @@ def start(particles: PyTree, problem: AnyProblem, solver: Solver, seed: Array) -
         outputs=None,
         info={"step_size": zero, "grad_evals": zero},
         memory={},
-        record=first_record(zero, entropic=solver._entropic, independent=solver._gibbs),
+        record=first_record(zero, entropic=solver._entropic),
+        independent=solver._gibbs,
     )
     state = solver._measured(objective, state)
     if isinstance(objective, Examples):

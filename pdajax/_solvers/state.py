@@ -8,7 +8,7 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from pdajax._compile import PER_PARTICLE
-from pdajax._trees import PyTree
+from pdajax._trees import STATIC, PyTree
 
 STRETCHES = 4  # of recent steps, whose mean energies `tolerance` compares
 
@@ -17,17 +17,15 @@ class Record(NamedTuple):
     """What the driver and the status need to know of a run, whichever solver made it."""
 
     entropic: Array  # whether the solver heeds λ₂
-    independent: Array  # whether it draws each particle from a dual on its own, which leaves particle noise
     anneal: Array  # the multiple of λ₂ at which the last step ran
     acceptance: Array  # the share of the last step's moves that were kept
     energies: Array  # over the latest stretches, newest first, or 0 before `tolerance` has watched one
 
 
-def first_record(zero: Any, *, entropic: bool, independent: bool) -> Record:
+def first_record(zero: Any, *, entropic: bool) -> Record:
     """`zero` gives the working dtype, and the axes of a sweep."""
     one = jnp.ones_like(zero)
-    flags = jnp.full(one.shape, entropic), jnp.full(one.shape, independent)
-    return Record(*flags, one, one, jnp.zeros((*one.shape, STRETCHES), one.dtype))
+    return Record(jnp.full(one.shape, entropic), one, one, jnp.zeros((*one.shape, STRETCHES), one.dtype))
 
 
 @register_dataclass
@@ -46,6 +44,7 @@ class State:
     info: dict[str, Array]  # the trace's row for this state
     memory: dict[str, PyTree]  # whatever one solver alone needs
     record: Record
+    independent: bool = field(default=False, metadata=STATIC)  # each particle is drawn from a dual, with noise
 
     @property
     def weights(self) -> Array | None:
@@ -55,6 +54,6 @@ class State:
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """A pickle of the first release has no record."""
         if "record" not in fields:
-            entropic, independent = fields["chain"] is not None, "residual" in fields["info"] or "x" in fields["memory"]
-            fields = fields | {"record": first_record(fields["offset"], entropic=entropic, independent=independent)}
+            record = first_record(fields["offset"], entropic=fields["chain"] is not None)
+            fields = fields | {"record": record, "independent": "residual" in fields["info"] or "x" in fields["memory"]}
         self.__dict__.update(fields)

@@ -1,0 +1,92 @@
+"""The particles as one point to descend from, and the three objectives that it descends.
+
+1. *Stretch.* Shift each free column, and stretch it about its mean. A stretch by `s` adds exactly `log s` to the
+   entropy, so this descends the whole objective, and finds particles that are too cold or too hot.
+2. *Quench.* Let each particle roll down the energy alone. Some of that fall is heat, which must be taken off.
+3. *Reweight.* Pass mass from high particles to low ones. The quench has left each near the floor of its well, so
+   this compares wells.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from pdajax._diagnostics.descent import Point, integrals
+from pdajax._objectives.objective import Objective
+
+STRETCH, QUENCH, REWEIGHT = range(3)
+ROUNDINGS = 2  # units in the last place that a computed energy may be off by
+# Reweighting costs λ₂·KL(new‖old) in entropy where the wells are equally dense. At equilibrium lower wells are denser,
+# so it costs more there. Charging double cuts the false gain between two like wells to λ₂/9, and keeps most true ones.
+ENTROPY_PRICE = 2
+
+
+def joined(theta: Array, last: Array) -> Array:
+    return jnp.concatenate([theta, last], axis=1)
+
+
+class Cloud:
+    """A position holds the particles, and in a last column the log of a factor on each one's mass.
+
+    Positions on a torus aren't wrapped, so that differences between them are the steps taken.
+
+    Attributes:
+        guide: The objective that chooses the moves.
+        judge: The one that their gain is read on. It differs where the guide is a sample, which the moves overfit.
+    """
+
+    def __init__(self, guide: Objective, judge: Objective, theta: Array, weights: Array | None) -> None:
+        self.guide, self.judge, self.space = guide, judge, guide.space
+        self.masses = jnp.full_like(theta[:, 0], 1 / len(theta)) if weights is None else weights
+        self.shares = self.masses if weights is None else weights / weights.sum()
+        self.origin = joined(theta, jnp.zeros_like(theta[:, :1]))
+        [self.centre] = self._means(theta)
+        offsets = jnp.where(self.space.free[None], theta - self.centre, 0)
+        spread = jnp.sqrt(self._means(offsets**2)[0])
+        stretchable = spread > jnp.finfo(theta.dtype).eps * jnp.abs(self.centre)
+        self.spread = jnp.where(stretchable, spread, 1)
+        self.standard = jnp.where(stretchable, offsets / self.spread, 0)  # of mean 0 and variance 1
+
+    def _means(self, *matrices: Array) -> list[Array]:
+        return [mean[None] for mean in integrals(self.shares, *matrices)]
+
+    def inside(self, position: Array) -> Array:
+        if self.space.free.all():
+            return position
+        theta = position[:, :-1]
+        return joined(jnp.where(self.space.periodic[None], theta, self.space.project(theta)), position[:, -1:])
+
+    def _unblocked(self, theta: Array, gradient: Array) -> Array:
+        """Without the parts that only press a particle against a wall."""
+        if not self.space.walled.any():
+            return gradient
+        return jnp.where(
+            self.space.walled[None] & (self.space.project(theta - jnp.sign(gradient)) == theta), 0, gradient
+        )
+
+    def evaluate(self, stage: Array, position: Array) -> tuple[Point, Array, Any]:
+        """This stage's objective, with its gradient among the moves it allows; and the judge's value and outputs."""
+        guide, theta, log_factors = self.guide, self.space.project(position[:, :-1]), position[:, -1:]
+        heat, price = jnp.where(stage == STRETCH, guide.lambda2, 0), ENTROPY_PRICE * guide.lambda2
+        moved = self.standard * (position - self.origin)[:, :-1]
+        total, widening, squares = self._means(jnp.exp(log_factors), moved, theta**2)
+        stretch = jnp.where(stage == STRETCH, widening / self.spread, 0)
+        log_factors = log_factors if guide.free_mass else log_factors - jnp.log(total)
+        factors = jnp.exp(log_factors)
+        weights = self.masses * factors[:, 0] if guide.has_first_variation else None
+
+        field = guide.field(theta, weights)
+        forces = self._unblocked(theta, factors * field.gradient)
+        heights = field.value[:, None] + price * log_factors
+        costs = factors * (guide.lambda1 * guide.penalties(theta)[:, None] + price * log_factors)
+        by_shift, by_stretch, level, cost = self._means(forces, self.standard * forces, factors * heights, costs)
+        rest = self.masses.sum() * cost[0, 0] - heat * jnp.log1p(stretch).sum()
+
+        affine = self.space.free[None] * by_shift + self.standard * (by_stretch - heat / (self.spread * (1 + stretch)))
+        by_theta = jnp.where(stage == STRETCH, affine, jnp.where(stage == QUENCH, forces, 0))
+        by_mass = jnp.where(stage == REWEIGHT, factors * (heights if guide.free_mass else heights - level), 0)
+        rounding = ROUNDINGS * jnp.finfo(theta.dtype).eps * (jnp.abs(field.risk) + jnp.abs(rest))
+        sizes = jnp.append(jnp.where(squares > 0, jnp.sqrt(squares), 1), 1)  # a column of zeros has no size of its own
+        risk, outputs = (field.risk, field.outputs) if self.judge is guide else self.judge.measure(theta, weights)
+        return Point(position, field.risk + rest, joined(by_theta, by_mass), rounding, sizes), risk + rest, outputs
