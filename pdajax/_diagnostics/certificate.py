@@ -1,30 +1,37 @@
 """The duality gap, which bounds the distance to the global optimum without an entropy estimate."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.tree_util import register_dataclass
 
 from pdajax._checks import check_count, check_key
-from pdajax._compile import compiled
+from pdajax._compile import PER_PARTICLE, compiled
 from pdajax._diagnostics.conjugate import tangent_point
-from pdajax._objectives.network import Network
+from pdajax._diagnostics.tempering import ISLANDS, STAGE, Careful, cool, effective_share
+from pdajax._objectives.examples import Examples
+from pdajax._objectives.mixture import LARGEST_EXPONENT, Likelihood
 from pdajax._objectives.prepare import dual_shape, objective_of, prepare, prepare_dual
-from pdajax._problem import Problem
-from pdajax._random import Purpose, key_for, normal_beside, raw_seed
-from pdajax._samplers.kinetic import KineticLangevin
+from pdajax._problem import Mixture, Problem
+from pdajax._random import Purpose, key_for, raw_seed
 from pdajax._samplers.run import run
 from pdajax._samplers.target import Chain, Target, start_chain
 from pdajax._solvers.targets import gibbs_target
-from pdajax._trees import PyTree, flatten, length, row_sums
+from pdajax._trees import PyTree, flatten, length, per_row, take
 
-GROUPS = 32  # of independent chains, whose scatter gives the bias and the standard error
+GROUPS = 32  # of the chains that start from the solution
+SMALLEST_ISLAND = 32  # chains. In a smaller one, resampling soon loses a well by chance.
 ROUND = 25  # steps between looks at the chains
+FRICTION = 1.5  # half the solvers', as the potential stands still
 DISAGREEMENT = 4.0  # standard errors
+STUCK_DISAGREEMENT = 2.5  # the same, for chains that can't correct their wells' shares themselves
 MEMORY = 3.0  # standard errors of a correlation between that many groups
+FEWEST_ISLANDS = 0.5  # the share of them that their weights must be worth, for their scatter to be believed
 
 
 @register_dataclass
@@ -35,19 +42,10 @@ class Certificate:
     gap: Array
     stderr: Array
     mixed: Array
-    particles: PyTree
+    particles: PyTree = field(metadata=PER_PARTICLE)
 
 
-@register_dataclass
-@dataclass(frozen=True, kw_only=True)
-class _Careful(KineticLangevin):
-    """Half the usual step, for a quarter of its bias, and less friction, as the potential stands still."""
-
-    def _safe_step(self, target: Target, theta: Array, chain: Chain) -> Array:
-        return super()._safe_step(target, theta, chain) / 2
-
-
-def certify(problem: Problem, solution: Any, *, key: Array, num_steps: int = 1000) -> Certificate:
+def certify(problem: Problem | Mixture, solution: Any, *, key: Array, num_steps: int = 1000) -> Certificate:
     """Bound how far the Gibbs distribution `q_g` of `solution.state.dual` is from the global optimum:
 
         L(q_g) − L* ≤ mean[ℓ(zᵢ) + ℓ*(gᵢ) − gᵢ·zᵢ],  with z the predictions of q_g
@@ -56,15 +54,22 @@ def certify(problem: Problem, solution: Any, *, key: Array, num_steps: int = 100
     chains sample `q_g`: read `mixed` first. Where `ℓ*` is infinite, `g` is projected into its domain.
 
     Args:
-        problem: A problem on finite data, with both λ positive.
+        problem: A `Problem` on finite data, or a `Mixture`. λ₂ must be positive, and λ₁ too if any leaf is free.
         solution: From any solver whose state has a `dual`.
         key: A JAX random key.
-        num_steps: The length of the chains. The first half is discarded.
+        num_steps: The length of the chains. The first half is discarded. Cooling takes half as many again.
 
     Returns:
-        `.gap`, without the bias from sampling noise, so it may be a little below 0; its `.stderr`; `.mixed`,
-            whether chains from the solution's particles forgot their start, and agree with chains from the
-            prior; and `.particles`, the last draws of the former.
+        `.gap`, from chains cooled from a hot start, without the bias from sampling noise, so it may be a little below
+            0; its `.stderr`, both infinite if unknown; `.mixed`, whether those chains agree with chains from the
+            solution's particles; and `.particles`, the last draws of the latter.
+
+    Example:
+        ```python
+        solution = pdajax.solve(problem, pdajax.PDA(), particles, num_steps=50, key=jax.random.key(0))
+        certificate = pdajax.certify(problem, solution, key=jax.random.key(1))
+        assert certificate.mixed and certificate.gap + 2 * certificate.stderr < 0.01
+        ```
     """
     check_key(key)
     check_count("num_steps", num_steps)
@@ -76,92 +81,150 @@ def certify(problem: Problem, solution: Any, *, key: Array, num_steps: int = 100
         raise ValueError("A certificate needs finite data, not a Stream, and a solver whose state has a `dual`.")
     if length(particles) < 4:
         raise ValueError(f"A standard error needs at least 4 particles, got {length(particles)}.")
-    return _certify(
-        particles, problem, prepare_dual(problem, particles, dual), raw_seed(key), -(-num_steps // (2 * ROUND))
-    )
+    dual = prepare_dual(problem, particles, dual)
+    return _certify(particles, problem, dual, raw_seed(key), -(-num_steps // (2 * ROUND)))
 
 
-def _group_means(objective: Network, target: Target, theta: Array, key: Array) -> tuple[Array, Array]:
-    """For each group of chains, its predictions and its mean potential."""
-    groups = min(GROUPS, len(theta))
-    members = (jnp.arange(groups)[:, None] == jnp.arange(len(theta))[None] % groups).astype(theta.dtype)
-    weights = members / members.sum(axis=1, keepdims=True)
+class Tangent(NamedTuple):
+    """A loss, and the line that touches it at the predictions `u` with the slope `dual`."""
 
-    def on_tile(tile: Network, z: Array) -> Array:
-        return jnp.tensordot(weights, tile.features(theta, z), 1).swapaxes(0, 1)
+    losses: Callable[[Array], Array]
+    u: Array
+    dual: Array
 
-    z = objective.map_tiles(on_tile, None, objective.tile_rows(theta, features=True)).swapaxes(0, 1)
-    return z, weights @ target.evaluate(theta, key, None).value
+    def slopes(self, z: Array) -> Array:
+        return jax.grad(lambda z: self.losses(z).sum())(z)
 
 
-def _sample(
-    objective: Network, target: Target, theta: Array, rounds: Array, key: Array
-) -> tuple[Array, tuple[Array, Array]]:
-    """Run the chains for `2·rounds` rounds. Returns their ends, and the group means over the second half."""
+def _tangent(objective: Any, dual: Array, theta: Array) -> tuple[Tangent, Array]:
+    """The tangent, and the dual to sample.
 
-    def advance(index: Array, carry: tuple[Array, Chain, PyTree]) -> tuple[Array, Chain, PyTree]:
-        moved = run(
-            _Careful(num_steps=ROUND),
-            target._replace(friction=1.5),
-            *carry[:2],
-            index,
-            jax.random.fold_in(key, index + 1),
-        )
-        weight = 1 / jnp.maximum(index + 1 - rounds, 1).astype(theta.dtype)
-        seen = _group_means(objective, target, moved.theta, key)
-        return (moved.theta, moved.chain, jax.tree.map(lambda old, new: old + weight * (new - old), carry[2], seen))
+    A mixture's densities are measured in units of the ones that its dual asks for, so that none underflows.
+    """
+    if isinstance(objective, Likelihood):
 
-    zero = jax.tree.map(jnp.zeros_like, _group_means(objective, target, theta, key))
-    start = theta, start_chain(objective.space, theta, 1.0, jax.random.fold_in(key, 0)), zero
-    end, _, means = lax.fori_loop(0, 2 * rounds, advance, start)
-    return end, means
+        def losses(z: Array) -> Array:
+            return jnp.where(z < np.exp(LARGEST_EXPONENT / 2), -jnp.log(z), jnp.inf)  # beyond, `features` may saturate
+
+        return Tangent(losses, jnp.ones_like(dual), -jnp.ones_like(dual)), dual
+    u, dual = tangent_point(objective, dual, objective.outputs(theta))
+    return Tangent(objective.losses, u, dual), dual
 
 
-def debiased_gap(objective: Network, dual: Array, u: Array, z: Array) -> tuple[Array, Array]:
+def debiased_gap(objective: Examples, tangent: Tangent, z: Array) -> tuple[Array, Array]:
     """The gap and its standard error, from each group's predictions `z`, to second order in their noise."""
     groups, mean = len(z), z.mean(axis=0)
-    terms = objective.losses(mean), -objective.losses(u), row_sums(dual * (u - mean))
+    terms = tangent.losses(mean), -tangent.losses(tangent.u), tangent.dual * (tangent.u - mean)
     errors = (z - mean[None]) / (groups - 1) ** 0.5  # each about the size of the error in `mean`
-    # ℓ″·error, as a secant so that it sees a kink
-    bent = jax.vmap(lambda error: (objective.slopes(mean + error) - objective.slopes(mean - error)) / 2)(errors)
-    products = errors.reshape(groups, -1) @ bent.reshape(groups, -1).T / len(mean)
-    linear = jnp.tensordot(errors, objective.slopes(mean) - dual, mean.ndim) / len(mean)
+
+    def bend(error: Array) -> Array:
+        """ℓ″·error, as a secant so that it sees a kink; or NaN, if the error reaches beyond the loss's domain."""
+        inside = jnp.isfinite(tangent.losses(mean + error) + tangent.losses(mean - error)).all()
+        return jnp.where(inside, (tangent.slopes(mean + error) - tangent.slopes(mean - error)) / 2, jnp.nan)
+
+    shares = jax.vmap(objective.weighted)(errors).reshape(groups, -1) / len(mean)
+    products = shares @ jax.vmap(bend)(errors).reshape(groups, -1).T
+    linear = shares @ (tangent.slopes(mean) - tangent.dual).reshape(-1)
     crossed = jnp.where(jnp.eye(groups, dtype=bool), 0, products**2).sum() / (groups * (groups - 1))
-    rounding = jnp.finfo(z.dtype).eps * jnp.abs(jnp.stack(terms)).mean()
-    gap = (terms[0] + terms[1] + terms[2]).mean() - jnp.trace(products) / (2 * groups)
+    rounding = jnp.finfo(z.dtype).eps * sum(objective.mean(jnp.abs(term)) for term in terms) / len(terms)
+    gap = sum(map(objective.mean, terms)) - jnp.trace(products) / (2 * groups)
     return gap, jnp.sqrt((linear**2).mean() + crossed + rounding**2)
 
 
-def _agree(first: Array, second: Array) -> Array:
-    """Whether two sets of group means differ by no more than their scatter explains."""
-    variance = (first.var(axis=0, ddof=1) + second.var(axis=0, ddof=1)).sum() / len(first)
-    return jnp.sum((first.mean(axis=0) - second.mean(axis=0)) ** 2) <= DISAGREEMENT**2 * variance
+class Means(NamedTuple):
+    """For each group of chains."""
+
+    z: Array
+    f: Array
+
+
+def _memberships(count: int, size: int) -> np.ndarray:
+    """The weight of each chain in each group: `count` chains dealt into groups, and then islands of `size`."""
+    groups = min(GROUPS, count)
+    labels = np.concatenate([np.arange(count) % groups, groups + np.arange(ISLANDS * size) // size])
+    members = np.arange(groups + ISLANDS)[:, None] == labels[None]
+    return members / members.sum(axis=1, keepdims=True)
+
+
+def _sample(
+    target: Target, look: Callable[[Array], Means], theta: Array, rounds: Array, key: Array
+) -> tuple[Array, Means, Means]:
+    """Run the chains for `2·rounds` rounds, and look at them after each of the second half.
+
+    Returns their ends, the mean of the looks, and half the difference between the means of the later and earlier.
+    """
+
+    def advance(index: Array, carry: tuple[Array, Chain, Means, Means]) -> tuple[Array, Chain, Means, Means]:
+        theta, chain, mean, drift = carry
+        moved = run(Careful(num_steps=ROUND), target, theta, chain, index, jax.random.fold_in(key, index + 1))
+        seen, kept = look(moved.theta), (index >= rounds).astype(theta.dtype) / rounds.astype(theta.dtype)
+        side = jnp.sign(2 * index + 1 - 3 * rounds).astype(theta.dtype)
+        mean = jax.tree.map(lambda total, new: total + jnp.where(kept > 0, kept * new, 0), mean, seen)
+        drift = jax.tree.map(lambda total, new: total + jnp.where(kept > 0, side * kept * new, 0), drift, seen)
+        return moved.theta, moved.chain, mean, drift
+
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(look, theta))
+    start = theta, start_chain(target.space, theta, 1.0, jax.random.fold_in(key, 0)), zero, zero
+    end, _, mean, drift = lax.fori_loop(0, 2 * rounds, advance, start)
+    return end, mean, drift
 
 
 def _forgot(start: Array, later: Array) -> Array:
     """Whether the groups' predictions have lost their correlation with those that they started from.
 
-    Chains stuck in separate wells have not. Their scatter is then wide enough for almost any others to agree.
+    Chains stuck in separate wells have not.
     """
     start, later = start - start.mean(axis=0)[None], later - later.mean(axis=0)[None]
     return jnp.sum(start * later) <= MEMORY * jnp.sqrt(jnp.sum(start**2) * jnp.sum(later**2) / len(start))
 
 
+def _reweighed(values: Array, weights: Array) -> Array:
+    """Values whose plain mean is the weighted mean of these, and whose scatter gives that mean's standard error."""
+    mean = jnp.tensordot(weights, values, 1)[None]
+    return mean + len(values) * per_row(weights, values) * (values - mean)
+
+
+def _agree(own: Array, drift: Array, cooled: Array, forgot: Array) -> Array:
+    """Whether the solution's groups and the islands differ by no more than noise.
+
+    The scatter of groups that are stuck is no noise, and would excuse almost anything. Only their drift counts then.
+    """
+    noise = jnp.where(forgot, own.var(axis=0, ddof=1), jnp.mean(drift**2, axis=0)).sum() / len(own)
+    noise += cooled.var(axis=0, ddof=1).sum() / len(cooled)
+    allowed = jnp.where(forgot, DISAGREEMENT, STUCK_DISAGREEMENT)
+    return jnp.sum((own.mean(axis=0) - cooled.mean(axis=0)) ** 2) <= allowed**2 * noise
+
+
 @compiled
-def _certify(particles: PyTree, problem: Problem, dual: Array, seed: Array, rounds: Array) -> Certificate:
-    objective, theta = objective_of(problem, particles), flatten(particles)
-    u, dual = tangent_point(objective, dual, objective.outputs(theta))
-    target = gibbs_target(objective, dual, theta)
-    if objective.has_gaussian_prior:
-        prior = objective.prior_draws(normal_beside(key_for(seed, Purpose.RESTART), theta))
-    else:
-        empty = gibbs_target(objective, jnp.zeros_like(dual), theta)
-        prior, _ = _sample(objective, empty, theta, -(-rounds // 2), key_for(seed, Purpose.RESTART))
-    keys = jax.random.split(key_for(seed, Purpose.SAMPLER))
-    ends, (z, f) = lax.map(
-        lambda pair: _sample(objective, target, pair[0], rounds, pair[1]), (jnp.stack([theta, prior]), keys)
+def _certify(particles: PyTree, problem: Problem | Mixture, dual: Array, seed: Array, rounds: Array) -> Certificate:
+    objective = objective_of(problem, particles)
+    theta = objective.space.project(flatten(particles))
+    tangent, dual = _tangent(objective, dual, theta)
+    target = gibbs_target(objective, dual, theta)._replace(friction=FRICTION)
+    size, key = max(-(-len(theta) // ISLANDS), SMALLEST_ISLAND), key_for(seed, Purpose.SAMPLER)
+    cooled = cool(objective, dual, target, size, rounds * ROUND // STAGE, key_for(seed, Purpose.RESTART))
+    members = jnp.asarray(_memberships(len(theta), size), theta.dtype)
+
+    def look(chains: Array) -> Means:
+        def on_tile(tile: Examples, dual: Array) -> Array:
+            return jnp.tensordot(members, tile.features(chains, -dual), 1).swapaxes(0, 1)
+
+        z = objective.map_tiles(on_tile, dual, objective.tile_rows(chains, features=True)).swapaxes(0, 1)
+        return Means(z, members @ target.evaluate(chains, key, None).value)
+
+    chains = jnp.concatenate([theta, cooled.theta])
+    ends, means, drift = _sample(target, look, chains, rounds, key)
+    own, islands = take(means, slice(-ISLANDS)), take(means, slice(-ISLANDS, None))
+    forgot = _forgot(look(chains).z[:-ISLANDS], own.z)
+    # Where chains don't mix, an island that missed a well must count for less. Where they do, its weight is noise.
+    log_weights = jnp.where(forgot, 0, cooled.log_mass)
+    islands = Means(*(_reweighed(values, jax.nn.softmax(log_weights)) for values in islands))
+    gap, stderr = debiased_gap(objective, tangent, islands.z)
+    known, drift = jnp.isfinite(gap + stderr), take(drift, slice(-ISLANDS))
+    agreed = _agree(own.z, drift.z, islands.z, forgot) & _agree(own.f, drift.f, islands.f, forgot)
+    return Certificate(
+        gap=jnp.where(known, gap, jnp.inf),
+        stderr=jnp.where(known, stderr, jnp.inf),
+        mixed=known & agreed & (effective_share(log_weights) >= FEWEST_ISLANDS),
+        particles=objective.particles(ends[: len(theta)]),
     )
-    gap, stderr = debiased_gap(objective, dual, u, z[0])
-    mixed = _agree(z[0], z[1]) & _agree(f[0], f[1])
-    mixed &= _forgot(_group_means(objective, target, theta, keys[0])[0], z[0])
-    return Certificate(gap=gap, stderr=stderr, mixed=mixed, particles=objective.particles(ends[0]))

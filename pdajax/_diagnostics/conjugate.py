@@ -25,7 +25,10 @@ def tangent_point(objective: Network, dual: Array, start: Array) -> tuple[Array,
     entries, eps = u.shape[1], jnp.finfo(u.dtype).eps
 
     def slope(u: Array, j: Array, shift: Array) -> Array:
-        return objective.slopes(u.at[:, j].add(shift).reshape(dual.shape)).reshape(u.shape)[:, j]
+        """Beyond the loss's domain, as for `−log z` below 0, the slope counts as infinite."""
+        z = u.at[:, j].add(shift).reshape(dual.shape)
+        inside = jnp.isfinite(objective.losses(z))
+        return jnp.where(inside, objective.slopes(z).reshape(u.shape)[:, j], jnp.sign(shift) * jnp.inf)
 
     def solve_entry(index: Array, u: Array) -> Array:
         """Move entry `j` no further than it takes for its slope to reach `g`, or to level off."""
