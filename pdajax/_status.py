@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from pdajax._checks import concrete
+from pdajax._problem import Functional, Mixture, Problem
 
 
 class Status(enum.IntEnum):
@@ -67,8 +68,8 @@ def advice_for(solver: Any, problem: Any) -> dict[Status, str]:
     name, sampler = type(solver).__name__, getattr(solver, "sampler", None)
     sampler_is_fixed = getattr(sampler, "step_size", None) is not None
     offset_is_fixed = getattr(solver, "offset", None) is not None
-    keeps_wells = name == "MFLD" and not getattr(solver, "birth_death", True) and not hasattr(problem, "energy")
-    scaling = hasattr(problem, "data") and SCALING
+    could_jump = not getattr(solver, "birth_death", False) and not isinstance(problem, Functional)
+    scaling = isinstance(problem, Problem | Mixture) and SCALING
     return {
         Status.DIVERGED: _sentences(
             sampler_is_fixed and "Give the sampler a smaller step_size, or step_size=None to have it measured.",
@@ -87,23 +88,23 @@ def advice_for(solver: Any, problem: Any) -> dict[Status, str]:
         ),
         Status.NOT_MIXED: _sentences(
             name == "PDA" and "Start again with more outer steps and fewer inner steps, as the default PDA() takes.",
-            keeps_wells and "Start again with MFLD(birth_death=True), which moves particles between wells.",
-            name in ("PDA", "EFP", "GradientDescent") and "AugmentedPDA() and MFLD(birth_death=True) move mass faster.",
-            name != "GradientDescent" and "A larger lambda2 lets particles cross between wells.",
+            could_jump and "MFLD(birth_death=True) moves particles between wells.",
+            name not in ("GradientDescent", "ConicDescent") and "A larger lambda2 helps particles to cross.",
+            scaling,
         ),
         Status.HISTORY_FULL: "Start again with history at least num_steps.",
     }
 
 
-def warn_of(
-    status: Array, steps_done: Array, *, solver: Any = None, problem: Any = None, risk: Any = 0.0, stacklevel: int = 4
-) -> None:
+def warn_of(status: Array, steps_done: Array, *, solver: Any, problem: Any, risk: Array) -> None:
     """Warn the caller of `solve` or `resume`, unless the status is being traced. `risk` is that of the last state."""
     known = concrete(status)
     if known is None or known == Status.OK:
         return
     if known == Status.DIVERGED and int(steps_done) == 0 and not np.isfinite(risk):
-        message = _sentences("DIVERGED:", BAD_START.format(risk=float(risk)), hasattr(problem, "loss") and UNDERFLOW)
+        message = _sentences(
+            "DIVERGED:", BAD_START.format(risk=float(risk)), isinstance(problem, Problem) and UNDERFLOW
+        )
     else:
         message = explain(Status(int(known)), int(steps_done), advice_for(solver, problem))
-    warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)

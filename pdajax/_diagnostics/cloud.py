@@ -17,6 +17,7 @@ from pdajax._objectives.objective import Objective
 
 STRETCH, QUENCH, REWEIGHT = range(3)
 ROUNDINGS = 2  # units in the last place that a computed energy may be off by
+LONG_LOG = 5  # a long step in the log of a mass: it all but empties a well
 # Reweighting costs λ₂·KL(new‖old) in entropy where the wells are equally dense. At equilibrium lower wells are denser,
 # so it costs more there. Charging double cuts the false gain between two like wells to λ₂/9, and keeps most true ones.
 ENTROPY_PRICE = 2
@@ -87,6 +88,8 @@ class Cloud:
         by_theta = jnp.where(stage == STRETCH, affine, jnp.where(stage == QUENCH, forces, 0))
         by_mass = jnp.where(stage == REWEIGHT, factors * (heights if guide.free_mass else heights - level), 0)
         rounding = ROUNDINGS * jnp.finfo(theta.dtype).eps * (jnp.abs(field.risk) + jnp.abs(rest))
-        sizes = jnp.append(jnp.where(squares > 0, jnp.sqrt(squares), 1), 1)  # a column of zeros has no size of its own
+        sizes = jnp.append(
+            jnp.where(squares > 0, jnp.sqrt(squares), 1), LONG_LOG
+        )  # a column of zeros has no size of its own
         risk, outputs = (field.risk, field.outputs) if self.judge is guide else self.judge.measure(theta, weights)
         return Point(position, field.risk + rest, joined(by_theta, by_mass), rounding, sizes), risk + rest, outputs

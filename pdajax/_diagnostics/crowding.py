@@ -1,8 +1,9 @@
 """Particles that are too close together for their temperature, in a domain, where no stretch keeps them inside.
 
 Let a flow `f` that stays in the domain carry them apart. It adds entropy at the rate `E div f` and energy at the rate
-`E f·∇V`. At equilibrium `λ₂·E div f = E f·∇V`, by parts (Stein's identity). A Gaussian in `k` dimensions with a share
-`v` of its right variance misses this by a share `1 − v`, and lies at least `λ₂·k·(1 − v)²/4` above the optimum.
+`E f·∇V`. At equilibrium `λ₂·E div f = E f·∇V`, by parts (Stein's identity). Each flow here has `div f = 1` in a
+tight cluster. So a Gaussian with a share `v` of its right variance misses the identity by `λ₂·(1 − v)`, and it lies
+`λ₂·(v − 1 − log v)/2` above the optimum for each dimension.
 """
 
 import math
@@ -10,11 +11,13 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import logit
 
 from pdajax._space import Space
 from pdajax.domains import Box, Sphere, Torus
 
 STANDARD_ERRORS = 3  # of a miss, that are put down to chance
+LARGEST_MISS = 0.999  # which keeps the gain finite where all the particles coincide
 
 
 def _mean(values: Array) -> Array:
@@ -29,12 +32,12 @@ def _rates(domain: Any, theta: Array, gradient: Array) -> tuple[Array, Array]:
             angle = angle - jnp.arctan2(_mean(jnp.sin(angle)), _mean(jnp.cos(angle)))
             return jnp.cos(angle), period / (2 * math.pi) * jnp.sin(angle) * gradient
         case Box(lower=lower, upper=upper):
-            angle = math.pi * (theta - lower) / (upper - lower)
-            cos, sin = jnp.cos(angle), jnp.sin(angle)  # the sine stops the flow at both walls
-            outward = _mean(cos) - cos
-            return cos * outward + sin**2, (upper - lower) / math.pi * sin * outward * gradient
-    centre = _mean(theta)  # on a sphere, `f` is the tangent part of minus this
-    return (theta.shape[1] - 1) * theta @ centre.T, -gradient @ centre.T
+            margin = jnp.finfo(theta.dtype).eps
+            place = jnp.clip((theta - lower) / (upper - lower), margin, 1 - margin)
+            outward = logit(place) - _mean(logit(place))  # a stretch of the line that the logit maps the box onto
+            return 1 + (1 - 2 * place) * outward, (upper - lower) * place * (1 - place) * outward * gradient
+    centre = _mean(theta) / jnp.linalg.norm(_mean(theta))  # on a sphere, `f` is the tangent part of minus this
+    return theta @ centre.T, -gradient @ centre.T / (theta.shape[1] - 1)
 
 
 def crowding(space: Space, theta: Array, gradient: Array, lambda2: Array) -> Array:
@@ -44,7 +47,7 @@ def crowding(space: Space, theta: Array, gradient: Array, lambda2: Array) -> Arr
         if domain is not None:
             entropy, energy = _rates(domain, leaf, force / lambda2)
             chance = STANDARD_ERRORS * (entropy - energy).std(axis=0) / math.sqrt(len(theta))
-            miss = jnp.maximum(entropy.mean(axis=0) - jnp.abs(energy.mean(axis=0)) - chance, 0)
+            miss = jnp.clip(entropy.mean(axis=0) - jnp.abs(energy.mean(axis=0)) - chance, 0, LARGEST_MISS)
             dimension = leaf.shape[1] - 1 if isinstance(domain, Sphere) else 1
-            gain += lambda2 * dimension / 4 * jnp.nansum(miss**2 / jnp.mean(entropy**2, axis=0))
+            gain += lambda2 * dimension / 2 * jnp.nansum(-miss - jnp.log1p(-miss))
     return gain

@@ -16,6 +16,7 @@ from pdajax._objectives.objective import Objective
 
 STEEPEST = 4  # the highest power of the distance that a well is taken to rise by
 PROBE = 0.3  # of a well's thermal width: short enough to read its curvature, and long enough to cross some kinks
+SAMPLER_BIAS = 0.2  # how much too hot a sound sampler may run: that costs under 2% of the heat
 RARITY = 4  # chance passes its allowance in at most one run of e⁴
 
 
@@ -48,15 +49,17 @@ def _cooling_gain(fall: Array, u: Array) -> Array:
     return fall * (1 - u + xlogy(u, u))
 
 
-def beyond_heat(heat: Array, fall: Array, work: Array, coolness: Array) -> Array:
+def beyond_heat(objective: Objective, count: int, fall: Array, work: Array, coolness: Array) -> Array:
     """The part of a quench's `fall` that is left once the entropy is paid for.
 
-    The work sees errors in every direction, but reads low when particles are hot enough to leave their wells. The
+    The work sees errors in every direction. Where it is more than a sampler's bias and chance explain, the rest is
+    drift and not heat, and costs no entropy. But it reads low when particles are hot enough to leave their wells. The
     probe sees that, but reads high when only the stiffest directions are hot, so it can't claim the usual heat.
     """
-    by_work = _cooling_gain(fall, _by_work(fall, work, heat))
-    by_curvature = _cooling_gain(fall, coolness)
-    return jnp.maximum(by_work, jnp.minimum(by_curvature, fall - heat))
+    u = _by_work(fall, work, objective.heat)
+    doubt = SAMPLER_BIAS + 3 * math.sqrt(2 / (count * objective.space.dimension))  # three errors of a chi-squared
+    by_work = jnp.fmax(_cooling_gain(fall, u), fall * (1 - (1 + doubt) * u))
+    return jnp.maximum(by_work, jnp.minimum(_cooling_gain(fall, coolness), fall - objective.heat))
 
 
 def stretch_by_chance(objective: Objective, count: int) -> Array:

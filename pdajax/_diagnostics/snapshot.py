@@ -47,7 +47,6 @@ def judge(state: State, problem: AnyProblem) -> tuple[Array, Diagnosis]:
         entropic=record.entropic,
         independent=state.independent,
         anneal=record.anneal,
-        seed=state.seed,
     )
     diagnosis = assess(objective, snapshot)
     return jnp.where(is_frozen(state.status), state.status, decide(diagnosis)), diagnosis

@@ -35,7 +35,6 @@ class Snapshot(NamedTuple):
         entropic: False if the solver ignores λ₂.
         independent: Whether the particles were each sampled from a dual on their own, and so carry particle noise.
         anneal: The multiple of λ₂ at which the last step ran.
-        seed: The run's seed.
     """
 
     theta: Array
@@ -44,7 +43,6 @@ class Snapshot(NamedTuple):
     entropic: Array
     independent: bool
     anneal: Array
-    seed: Array
 
 
 @register_dataclass
@@ -65,10 +63,15 @@ class Diagnosis:
     scale: Array
 
 
-def _samples(objective: Objective, seed: Array) -> tuple[Objective, Objective]:
+def _key(draw: int) -> Array:
+    """The same for every run, so that the same particles get the same status, whichever solver made them."""
+    return key_for(jnp.zeros(2, jnp.uint32), Purpose.VERDICT, draw)
+
+
+def _samples(objective: Objective) -> tuple[Objective, Objective]:
     if objective.finite and not (isinstance(objective, Examples) and objective.count > MOST_ROWS):
         return objective, objective
-    guide, judge = (objective.sample(MOST_ROWS // 2, key_for(seed, Purpose.VERDICT, t)) for t in (1, 2))
+    guide, judge = (objective.sample(MOST_ROWS // 2, _key(draw)) for draw in (1, 2))
     return guide, judge
 
 
@@ -88,7 +91,7 @@ def _gain_by_moving(objective: Objective, trials: Trials) -> Array:
     return (
         jnp.maximum(trials.gains[STRETCH] - stretch_by_chance(objective, len(trials.theta)), 0)
         + crowding(objective.space, trials.theta, trials.gradient, objective.lambda2)
-        + beyond_heat(objective.heat, trials.gains[QUENCH], trials.work, trials.coolness)
+        + beyond_heat(objective, len(trials.theta), trials.gains[QUENCH], trials.work, trials.coolness)
     )
 
 
@@ -102,8 +105,8 @@ def assess(objective: Objective, snapshot: Snapshot) -> Diagnosis:
     problem = lax.stop_gradient(objective.problem)
     snapshot = lax.stop_gradient(snapshot)._replace(independent=snapshot.independent)  # which must stay static
     problem = replace(problem, lambda2=jnp.where(snapshot.entropic, problem.lambda2, 0))
-    guide, judge = _samples(type(objective)(problem, objective.like), snapshot.seed)
-    normal = normal_like(key_for(snapshot.seed, Purpose.VERDICT), snapshot.theta)
+    guide, judge = _samples(type(objective)(problem, objective.like))
+    normal = normal_like(_key(0), snapshot.theta)
 
     trials = try_moves(guide, judge, snapshot.theta, snapshot.weights, normal)
     scale, explained, noise = _scale_and_noise(judge, snapshot, trials, normal)

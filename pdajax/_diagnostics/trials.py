@@ -17,7 +17,7 @@ from pdajax._diagnostics.heat import probe_move, reading
 from pdajax._objectives.objective import Objective
 from pdajax._trees import select
 
-GRADIENTS = {STRETCH: 6, QUENCH: 20, REWEIGHT: 6}
+GRADIENTS = {STRETCH: 5, QUENCH: 24, REWEIGHT: 9}
 QUENCH_START, REWEIGHT_START, END = np.cumsum(list(GRADIENTS.values())).tolist()
 PROBE_AT = QUENCH_START + 1  # this gradient goes on a random move, which reads the curvature and is then undone
 

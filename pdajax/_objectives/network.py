@@ -14,9 +14,10 @@ from pdajax._objectives.tiles import Pairwise, map_tiles, on_pairs, tile_rows
 from pdajax._problem import Problem
 from pdajax._trees import PyTree, flatten, length, per_row, row_sums, working_dtype
 
-# The moves that `slack` tries, in units of the predictions' spread: one uphill, none, and then downhill ones. The best
-# of them gains at least 8/9 of a parabola's fall.
-REACHES = np.array([-(0.5**8), 0, *2.0 ** np.arange(-9, 13)])
+# The near moves that `slack` tries, in units of the predictions' spread: one uphill, none, and then downhill ones. The
+# best of them gains at least 8/9 of a parabola's fall. The far ones go on, to 2¹⁴ times the spread or 1.
+NEAR = np.array([-(0.5**8), 0, *2.0 ** np.arange(-9, 1)])
+FAR = 14
 LEVEL = 1.01  # a loss has a floor if the longest move gains no more than this, times the best of the rest
 
 
@@ -112,10 +113,12 @@ class Network(Examples):
         centre = self.weighted(z).mean(axis=0, keepdims=True)
         spread = jnp.sqrt(self.mean((z - centre) ** 2))
         spread = jnp.where(spread > 0, spread, 1)
+        ratio = 2 * jnp.minimum(spread, 1) ** (-1 / FAR)
+        reaches = spread * jnp.concatenate([NEAR.astype(z.dtype), ratio ** jnp.arange(1, FAR + 1, dtype=z.dtype)])
         slopes = self.slopes(z)
         downhill = -slopes / per_row(jnp.maximum(jnp.sqrt(row_sums(slopes**2)), jnp.finfo(z.dtype).tiny), z)
-        tried = jax.vmap(lambda reach: self.losses(z + reach * spread * downhill))(REACHES.astype(z.dtype))
+        tried = jax.vmap(lambda reach: self.losses(z + reach * downhill))(reaches)
         falls = jnp.where(jnp.isfinite(tried[:1]), tried[:1], tried[1:2]) - tried
         falls = jnp.where(falls > 0, falls, 0)
-        far, near = falls[:-1].max(axis=0), falls[: np.sum(REACHES <= 1)].max(axis=0)
+        far, near = falls[:-1].max(axis=0), falls[: len(NEAR)].max(axis=0)
         return self.mean(jnp.where(falls[-1] <= LEVEL * far, far, near))
