@@ -16,8 +16,7 @@ from pdajax._trees import Scalar, row_dots, safe_sqrt
 
 LEAST_DAMPING = 0.01  # the velocity is forgotten within a hundred updates, even where nothing confines the particles
 STRONG_DAMPING = 0.5  # and this forgets it within two
-
-BRAKE = 0.5
+BRAKE = 0.5  # of the velocity, at each update while a particle overshoots
 
 
 def is_overshooting(target: Target, point: Point, velocity: Array) -> Array:

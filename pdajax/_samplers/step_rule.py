@@ -20,8 +20,9 @@ NOISE_MEMORY = 0.9  # one estimate of a variance is rough, so average about ten
 GROWTH = 4.0  # of Λ, when a scan is undone
 SECANT_LIMIT = 2.0  # times Λ: halfway to the curvature at which a step of 1/√Λ diverges
 ERROR_AIM = 0.1  # of the error that undoes a scan. The error goes as Λ^(−3/2), so at that limit Λ must grow by GROWTH
+LARGEST_RISE = 100  # budgets, which is half of the objective's scale: no swing on the way down should cost more
 NEGLIGIBLE = 0.1  # of the target's budget: motion with less energy is left alone, or a kink would stop it altogether
-RELAXATION = 4.0  # outer steps that Λ takes to fall, at first; later it takes a tenth of the steps so far
+RELAXATION = 2.0  # outer steps that Λ takes to fall, at first; later it takes a tenth of the steps so far
 ROUNDING = 16  # units in the last place, of a sum over examples
 
 
@@ -52,8 +53,8 @@ def probe(target: Target, point: Point, chain: Chain, key: Array, count: Array) 
         if target.coupled:  # one direction for them all, so its rows keep their proportions
             reach, sizes = reach.mean(keepdims=True), sizes.max(keepdims=True)
         shift = jnp.where(sizes > 0, reach / sizes, 0)[:, None] * direction
-        end, transport = target.space.move(theta, shift)
-        change = target.evaluate(end, key, point.extra).gradient - transport(point.gradient)
+        end, _ = target.space.move(theta, shift)  # a bounce is no curvature, so the gradient isn't carried along
+        change = target.evaluate(end, key, point.extra).gradient - target.space.tangent(end, point.gradient)
         changes, lengths = row_dots(change, change), row_dots(shift, shift)
         if target.coupled:
             changes, lengths = changes.sum(keepdims=True), lengths.sum(keepdims=True)
@@ -93,6 +94,13 @@ def _energy_error(target: Target, first: Point, last: Point, trip: Trip) -> Arra
     return jnp.maximum(error - ROUNDING * jnp.finfo(error.dtype).eps * jnp.abs(first.value).mean(), 0)
 
 
+def _rise(target: Target, first: Point, last: Point) -> Array:
+    """The rise in coupled particles' energy."""
+    if not target.coupled:
+        return jnp.zeros((), first.theta.dtype)
+    return last.value - first.value if first.energy is None else last.energy - first.energy
+
+
 def relaxed(curvature: Array, t: Array) -> Array:
     """Λ falls when nothing holds it up, and ever more slowly: a step that follows the state would bias it."""
     return curvature * (1 - 1 / (RELAXATION + t / 10)).astype(curvature.dtype)
@@ -104,12 +112,11 @@ def review(
     """Whether to keep `count` moves from `first` to `last`, and the next Λ."""
     kinetic = curvature * trip.length.mean() / (2 * count)
     allowed = (_thermal_energy(target) + kinetic) * count**0.5  # errors of either sign add as a random walk
-    if target.subsampled:  # the work is mostly noise, but both ends were evaluated on one subsample
-        secant, error = jnp.zeros_like(curvature), jnp.maximum(jnp.mean(last.value - first.value), 0)
-        allowed = (allowed + target.budget / ERROR_AIM) / ERROR_AIM
-    else:
-        secant, error = _secant(target, trip, count, curvature), _energy_error(target, first, last, trip)
-    keep = (secant <= SECANT_LIMIT * curvature) & (error <= allowed) & jnp.isfinite(last.theta).all()
+    secant, error = _secant(target, trip, count, curvature), _energy_error(target, first, last, trip)
+    if target.subsampled:  # both are then mostly noise. The two ends share a subsample, so `_rise` is not
+        secant, error = jnp.zeros_like(secant), jnp.zeros_like(error)
+    sound = _rise(target, first, last) <= allowed + LARGEST_RISE * target.budget
+    keep = sound & (secant <= SECANT_LIMIT * curvature) & (error <= allowed) & jnp.isfinite(last.theta).all()
     accurate = curvature * jnp.minimum((error / (ERROR_AIM * allowed)) ** (2 / 3), GROWTH)
     wanted = jnp.fmax(jnp.maximum(secant, relaxed(curvature, t)), accurate)
     return keep, jnp.where(keep, wanted, GROWTH * curvature)

@@ -19,6 +19,7 @@ class Point(NamedTuple):
     value: Array  # U of each particle; or, if they are coupled, one number: their energy
     gradient: Array  # ∇U of each particle
     extra: Any = None  # whatever else the target found there
+    energy: Any = None  # of coupled particles, if `value` only stands in for it
 
 
 class Target(NamedTuple):

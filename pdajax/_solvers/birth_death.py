@@ -4,14 +4,16 @@ Langevin dynamics takes exponentially long to carry mass over a barrier. A jump 
 more than heat can explain. At equilibrium that all but never happens, so the optimum stays where it is.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from pdajax._objectives.objective import Objective
 from pdajax._samplers.run import Moved
+from pdajax._samplers.target import Point
 from pdajax._trees import Scalar
 
 Confirm = Callable[
@@ -37,17 +39,18 @@ def pair_count(theta: Array) -> int:
     return min(max(len(theta) // GROUP_SIZE, 1), MOST_PAIRS)
 
 
-def thermal_range(theta: Array, gradient: Array, temperature: Scalar) -> Array:
-    """How far the highest of `M` potentials may lie above the lowest, at equilibrium.
+def explained_by_heat(objective: Objective, pairs: Pairs, gradient: Array) -> Array:
+    """How far, over τ, the highest of `M` potentials may lie above the lowest at equilibrium.
 
     In one quadratic well `V/τ` is half a chi-squared of `p` degrees, whose extremes lie within `√(p·log M) + log M`
     of its mean (Laurent and Massart, 2000). A wide well also holds mass above a narrow, deeper, one, by the log of
-    their widths' ratio; `Var θ·E(∇V)²/τ²` is that ratio's square, for each coordinate.
+    their volumes' ratio. A well's width along each coordinate goes as one over the gradient there.
     """
-    count, size = theta.shape
-    widths = theta.var(axis=0) * ((gradient / temperature) ** 2).mean(axis=0)
-    in_one_well = jnp.sqrt(size * jnp.log(count)) + jnp.log(count)
-    return jnp.where(temperature > 0, 2 * temperature * (in_one_well + 0.5 * jnp.log(jnp.maximum(widths, 1)).sum()), 0)
+    log_count = math.log(len(gradient))
+    in_one_well = 2 * (math.sqrt(objective.space.dimension * log_count) + log_count)
+    high, low = (jnp.abs(picks @ gradient) for picks in (pairs.dying, pairs.parents))
+    wider = jnp.sum(jnp.where((high > 0) & (low > 0), jnp.log(low / high), 0), axis=1)
+    return in_one_well + jnp.maximum(wider, 0)
 
 
 def choose_pairs(objective: Objective, theta: Array, heights: Array, count: int, t: Array) -> Pairs:
@@ -82,17 +85,18 @@ def charged(updates: Array) -> Array:
 
 
 def birth_death(
-    objective: Objective, moved: Moved, heights: Array, threshold: Array, confirm: Confirm, count: int, t: Array
+    objective: Objective, moved: Moved, at: Point, temperature: Scalar, confirm: Confirm, count: int, t: Array
 ) -> Moved:
-    """Make up to `count` jumps: those whose fall in `V`, by both opinions, pays its cost with `threshold` to spare.
+    """Make up to `count` jumps: those whose fall in `V`, by both opinions, is more than heat and its cost.
 
-    `heights` are the first opinion of `V`, at each particle. A copy takes its parent's velocity.
+    `at` is the first opinion of `V` and `∇V`, at each particle. A copy takes its parent's velocity.
     """
     theta, velocity = moved.theta, moved.chain.velocity
-    pairs = choose_pairs(objective, theta, heights, count, t)
+    pairs = choose_pairs(objective, theta, at.value, count, t)
     second_opinion, cost = confirm(pairs.points)
-    fall = jnp.minimum((pairs.dying - pairs.parents) @ heights, falls(second_opinion))
-    jumping = lax.stop_gradient(pairs.dying * (fall - cost > threshold)[:, None]).T
+    fall = jnp.minimum((pairs.dying - pairs.parents) @ at.value, falls(second_opinion))
+    worthwhile = fall - cost > temperature * explained_by_heat(objective, pairs, at.gradient)
+    jumping = (pairs.dying * worthwhile[:, None]).T
     jumped, born = jumping.any(axis=1, keepdims=True), jnp.split(pairs.points, 2)[1]
     velocity = jnp.where(jumped, jumping @ objective.space.tangent(born, pairs.parents @ velocity), velocity)
     theta = jnp.where(jumped, jumping @ born, theta)

@@ -15,8 +15,8 @@ from pdajax._random import Purpose, key_for
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, run
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
-from pdajax._samplers.target import start_chain
-from pdajax._solvers.birth_death import birth_death, charged, crowding, falls, pair_count, thermal_range
+from pdajax._samplers.target import Point, start_chain
+from pdajax._solvers.birth_death import birth_death, charged, crowding, falls, pair_count
 from pdajax._solvers.solver import BUDGET, Solver, after_move
 from pdajax._solvers.state import State
 from pdajax._solvers.targets import mean_field_target
@@ -74,20 +74,19 @@ class MFLD(Solver):
             now, evals = moved.last.extra._replace(gradient=moved.last.gradient), 0
         else:
             now, evals = batch.field(theta), 1
-        threshold, second_opinion = thermal_range(theta, now.gradient, temperature), batch.first_variation(theta)
+        second_opinion, doubt = batch.first_variation(theta), jnp.zeros_like(temperature)
         if not exact:
             second_opinion = self._batch(objective, state.seed, state.step + 1).first_variation(theta)
-            threshold += BATCH_DOUBT * jnp.std(second_opinion(theta)[0] - now.value)
+            doubt = BATCH_DOUBT * jnp.std(second_opinion(theta)[0] - now.value)
         elif state.dual is not None:
             second_opinion = batch.potential(state.dual)
 
         def confirm(points: Array) -> tuple[Array, Array]:
             cost = crowding(falls(falls(batch.second_variation(points, now.outputs)).T), len(theta))
-            return second_opinion(points)[0], charged(state.step * self.sampler.num_steps) * cost
+            return second_opinion(points)[0], doubt + charged(state.step * self.sampler.num_steps) * cost
 
-        return birth_death(objective, moved, now.value, threshold, confirm, pair_count(theta), state.step)._replace(
-            grad_evals=moved.grad_evals + evals
-        )
+        at, moved = Point(theta, now.value, now.gradient), moved._replace(grad_evals=moved.grad_evals + evals)
+        return birth_death(objective, moved, at, temperature, confirm, pair_count(theta), state.step)
 
     def _annealed(self, state: State, t: Array) -> State:
         anneal = at_step(1 if self.anneal is None else self.anneal, t, state.offset.dtype)

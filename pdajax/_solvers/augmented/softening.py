@@ -1,11 +1,12 @@
 """The map `P = (I + B·K/(n·Λ*))⁻¹`, which softens the few collective modes that hold MFLD's step down.
 
 `K` is the tangent kernel, `Kᵢⱼ = E ∇h(θ, xᵢ)·∇h(θ, xⱼ)`, and `B = ℓ″`. The eigenvalues of `B·K/n` are the curvatures
-that the particles feel when they move together. `P` leaves those below Λ* alone, and brings the rest down to Λ*.
-It moves no fixed point, so a rough one costs only speed, and it needs no derivative.
+that the particles feel when they move together. `P` leaves those below the level Λ* alone, and brings the rest down
+to Λ*. It moves no fixed point, so a rough one costs only speed, and it needs no derivative.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,23 +15,21 @@ from jax import Array, lax
 from pdajax._objectives.examples import Examples
 from pdajax._random import normal_beside
 
-RANK = 64
+RANK = 64  # the cost goes as its square, and twice as many save a tenth of the updates
 MOST_ENTRIES = 2**24  # of a sketch, 64 MB
-BELOW_STIFFEST = 0.3  # Λ* over Λ. Λ, and Λ* with it, then falls until something that P can't soften limits the step
-ABOVE_CONFINEMENT = 5.0  # Λ* over μ. At any Λ* the loss is met to within μ/Λ* even before the dual has learnt
 
 
 def sketch_rank(wanted: int | None, theta: Array, z: Array) -> int:
     return min(wanted or max(min(RANK, MOST_ENTRIES // z.size), 1), len(theta))
 
 
-def sketch(objective: Examples, theta: Array, z: Array, inverse_root_mass: Array, rank: int, key: Array) -> Array:
+def sketch(objective: Examples, theta: Array, z: Array, root_inertia: Array, rank: int, key: Array) -> Array:
     """`Y`, of `rank` rows shaped as `z`, with `E YᵀY = K/n`.
 
     Each particle is pushed along its own random signs, and a row is how a group of them changes the predictions.
     """
     size = len(theta) // rank
-    push = objective.space.tangent(theta, jnp.sign(normal_beside(key, theta))) * inverse_root_mass
+    push = objective.space.tangent(theta, jnp.sign(normal_beside(key, theta))) / root_inertia
     groups = [rows[: rank * size].reshape(rank, size, -1) for rows in (theta, push)]
 
     def on_tile(tile: Examples, z: Array) -> Array:
@@ -43,21 +42,38 @@ def sketch(objective: Examples, theta: Array, z: Array, inverse_root_mass: Array
     return lax.stop_gradient(jnp.moveaxis(changes, 1, 0) * (size / (rank * objective.count)) ** 0.5)
 
 
-def softening(objective: Examples, y: Array, z: Array, least: Array, noise_limit: Array) -> Callable[[Array], Array]:
-    """`r ↦ P·r = r − B·Yᵀ(Λ*·I + Y·B·Yᵀ)⁻¹Y·r`, by Woodbury's identity.
+class Softening(NamedTuple):
+    """By Woodbury's identity, `P·r = r − spread(stiff(r))`."""
 
-    Λ* is `least`, or `noise_limit` times the trace of `B·K/n` if that is more.
-    """
-    rows, bend = y.reshape(len(y), -1), objective.bend(lax.stop_gradient(z))
-    gram = rows @ jax.vmap(lambda row: objective.weighted(bend(row)))(y).reshape(rows.shape).T
-    identity = jnp.eye(len(y), dtype=y.dtype)
-    rounding = jnp.finfo(y.dtype).eps ** 0.75  # so that the matrix can be inverted in this precision
-    level = jnp.maximum(least, jnp.maximum(noise_limit, rounding) * jnp.trace(gram))
-    inverse = jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(gram + level * identity), True), identity)
-    inverse = lax.stop_gradient(jnp.where(jnp.isfinite(inverse), inverse, 0))  # a loss that isn't convex gets P = I
+    objective: Examples
+    bend: Callable[[Array], Array]  # B
+    rows: Array  # Y, with each row flattened
+    inverse: Array  # (Λ*·I + Y·B·Yᵀ)⁻¹
+    level: Array  # Λ*
 
-    def soften(residual: Array) -> Array:
-        coefficients = inverse @ (rows @ objective.weighted(residual).ravel())
-        return residual - bend((coefficients @ rows).reshape(residual.shape))
+    @classmethod
+    def of(cls, objective: Examples, y: Array, z: Array, least: Array, share_of_trace: Array) -> Self:
+        """With Λ* at least `least`, and at least that share of the trace of `B·K/n`."""
+        rows, bend = y.reshape(len(y), -1), objective.bend(lax.stop_gradient(z))
+        gram = rows @ jax.vmap(lambda row: objective.weighted(bend(row)))(y).reshape(rows.shape).T
+        invertible = jnp.finfo(y.dtype).eps ** 0.75  # a share that leaves the inverse two digits in float32
+        level = jnp.maximum(least, jnp.maximum(share_of_trace, invertible) * jnp.trace(gram))
+        identity = jnp.eye(len(y), dtype=y.dtype)
+        inverse = jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(gram + level * identity), True), identity)
+        inverse = jnp.where(jnp.isfinite(inverse), inverse, 0)  # a loss that isn't convex gets P = I
+        return cls(objective, bend, rows, *lax.stop_gradient((inverse, level)))
 
-    return soften
+    def stiff(self, residual: Array) -> Array:
+        """The stiff part of a residual, as a number for each row of the sketch."""
+        return self.inverse @ (self.rows @ self.objective.weighted(residual).ravel())
+
+    def spread(self, stiff: Array, like: Array) -> Array:
+        """`B·Yᵀ`, from those numbers back to one for each prediction."""
+        return self.bend((stiff @ self.rows).reshape(like.shape))
+
+    def of_stiff(self, stiff: Array) -> Array:
+        """`P`, applied to a stiff part."""
+        return self.level * self.inverse @ stiff
+
+    def __call__(self, residual: Array) -> Array:
+        return residual - self.spread(self.stiff(residual), residual)

@@ -1,8 +1,7 @@
 """Augmented Particle Dual Averaging."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,60 +13,20 @@ from pdajax._objectives.examples import Examples
 from pdajax._objectives.objective import Objective
 from pdajax._problem import AnyProblem
 from pdajax._random import Purpose, key_for
-from pdajax._samplers.kinetic import STRONG_DAMPING, KineticLangevin
+from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, run
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
-from pdajax._samplers.target import Point, Target, start_chain
+from pdajax._samplers.target import start_chain
 from pdajax._solvers.augmented.inertia import root_inertia
-from pdajax._solvers.augmented.softening import ABOVE_CONFINEMENT, BELOW_STIFFEST, sketch, sketch_rank, softening
-from pdajax._solvers.birth_death import birth_death, charged, crowding, falls, pair_count, thermal_range
+from pdajax._solvers.augmented.softening import Softening, sketch, sketch_rank
+from pdajax._solvers.augmented.target import BELOW_STIFFEST, augmented_target
+from pdajax._solvers.birth_death import birth_death, charged, crowding, falls, pair_count
 from pdajax._solvers.solver import BUDGET, Solver, after_move, require_dual
 from pdajax._solvers.state import State
 from pdajax._trees import STATIC, flatten
 
-AVERAGING = 0.3  # w over the damping. Linearised, the loop is stable only below 1
-
-
-class Found(NamedTuple):
-    """What an evaluation finds, beside the force."""
-
-    dual: Array  # g
-    aim: Array  # ĝ
-    outputs: Array  # z
-    heights: Array  # V with ĝ, at each particle
-    withheld: Array  # the part of the loss's derivative that the particles don't feel
-    unfelt: Array  # its integral along their path
-
-
-def augmented_target(
-    objective: Examples, state: State, soften: Callable[[Array], Array], root: Array, budget: Array
-) -> Target:
-    """The force of `V` with `ĝ = g + P·(ℓ′ − g)`, on `θ·root`.
-
-    That force has no potential. The step rule gets the energy less the work that the particles didn't feel, whose
-    change would equal the force's work if each move were exact.
-    """
-
-    def evaluate(scaled: Array, _: Array, before: Found) -> Point:
-        theta = scaled / root
-        risk, z = objective.measure(theta)
-        slopes = objective.slopes(z)
-        aim = before.dual + soften(slopes - before.dual)
-        heights, gradient = objective.potential(aim)(theta)
-        withheld = objective.rates(slopes, z) - objective.rates(aim, z)
-        unfelt = before.unfelt + objective.mean((withheld + before.withheld) * (z - before.outputs)) / 2
-        energy = risk + objective.lambda1 * objective.penalties(theta).mean()
-        return Point(scaled, energy - unfelt, gradient / root, Found(before.dual, aim, z, heights, withheld, unfelt))
-
-    def average(found: Found, damping: Array) -> Found:
-        weight = AVERAGING * jnp.minimum(damping, STRONG_DAMPING)
-        return found._replace(dual=found.dual + weight * (found.aim - found.dual))
-
-    theta, zero = flatten(state.particles), jnp.zeros_like(state.outputs)
-    start = Found(state.dual, state.dual, state.outputs, 0 * theta[:, 0], zero, jnp.zeros_like(budget))
-    confinement = objective.confinement(theta)
-    target = Target(evaluate, objective.space, objective.lambda2, confinement, coupled=True, budget=budget)
-    return target._replace(extra=start, adapt=average)
+ABOVE_CONFINEMENT = 5.0  # Λ* over μ. The loss is then met to within a fifth even before the dual has learnt
+RELAXED_SHARE = 1 / 16  # of a jump's cost, that is still there once the other particles have made room for it
 
 
 @register_dataclass
@@ -102,37 +61,39 @@ class AugmentedPDA(Solver):
         t, theta, root = state.step, flatten(state.particles), state.memory["root_inertia"]
         budget = BUDGET * self._scale(objective, state)
         soften = self._softening(objective, state, budget)
-        target = augmented_target(objective, state, soften, root, budget)
+        target = augmented_target(objective, theta, state.dual, state.outputs, soften, root, budget)
         moved = run(self.sampler, target, theta * root, state.chain, t, key_for(state.seed, Purpose.SAMPLER, t))
-        last = moved.last
+        state = replace(state, dual=moved.last.extra.dual)
         moved = moved._replace(theta=moved.theta / root, grad_evals=moved.grad_evals + 1)  # the sketch costs about one
         if self.birth_death:
-            moved = self._jumped(objective, moved, last._replace(gradient=last.gradient * root), soften, t)
-        return self._measured(objective, after_move(objective, replace(state, dual=last.extra.dual), moved))
+            moved = self._jumped(objective, moved, soften, budget, t)
+        return self._measured(objective, after_move(objective, state, moved))
 
-    def _softening(self, objective: Examples, state: State, budget: Array) -> Callable[[Array], Array]:
-        """A softened mode's thermal motion adds `λ₂/2M` times its curvature over Λ* to the risk: keep to the budget."""
+    def _softening(self, objective: Examples, state: State, budget: Array) -> Softening:
         theta, z, key = flatten(state.particles), state.outputs, key_for(state.seed, Purpose.SKETCH, state.step)
-        y = sketch(objective, theta, z, 1 / state.memory["root_inertia"], sketch_rank(self.rank, theta, z), key)
+        y = sketch(objective, theta, z, state.memory["root_inertia"], sketch_rank(self.rank, theta, z), key)
         step, stiffest = self.sampler.step_size, state.chain.curvature
         if step is not None:  # then soften to what the user's step can take
             stiffest = self.sampler._curvature_for(at_step(step, state.step, theta.dtype), theta.shape[1])
         least = jnp.maximum(BELOW_STIFFEST * stiffest, ABOVE_CONFINEMENT * objective.confinement(theta))
-        return softening(objective, y, z, least, objective.lambda2 / (2 * len(theta) * budget))
+        # A softened mode's thermal motion adds λ₂/2M, times its curvature over Λ*, to the risk.
+        return Softening.of(objective, y, z, least, objective.lambda2 / (2 * len(theta) * budget))
 
-    def _jumped(self, objective: Examples, moved: Moved, last: Point, soften: Callable[..., Array], t: Array) -> Moved:
-        """`g` must agree with `ĝ`. The other particles make up for a jump's stiff part, so only the rest costs."""
-        found, theta, bend = last.extra, moved.theta, objective.bend(last.extra.outputs)
+    def _jumped(self, objective: Examples, moved: Moved, soften: Softening, budget: Array, t: Array) -> Moved:
+        """`g` must agree with `ĝ`. A jump that jolts the risk by more than the budget can't wait for room to be made."""
+        found, count = moved.last.extra, len(moved.theta)
 
         def confirm(points: Array) -> tuple[Array, Array]:
             changes = falls(jnp.moveaxis(objective.feature_columns(points, found.outputs), -1, 0))
-            answers = jax.vmap(lambda change: objective.weighted(soften(bend(change))))(changes)
+            bent = jax.vmap(soften.bend)(changes)
+            answers = jax.vmap(lambda one: objective.weighted(soften(one)))(bent)
             between = changes.reshape(len(changes), -1) @ answers.reshape(len(changes), -1).T / objective.count
-            cost = charged(t * self.sampler.num_steps) * crowding(between, len(theta))
-            return objective.potential(found.dual)(points)[0], cost
+            jolts = jax.vmap(objective.mean)(changes * bent) / (2 * count**2)
+            share = jnp.minimum(charged(t * self.sampler.num_steps), jnp.where(jolts < budget, RELAXED_SHARE, 1))
+            return objective.potential(found.dual)(points)[0], share * crowding(between, count)
 
-        threshold = thermal_range(theta, last.gradient, objective.lambda2)
-        return birth_death(objective, moved, found.heights, threshold, confirm, pair_count(theta), t)
+        at = moved.last._replace(value=found.heights)
+        return birth_death(objective, moved, at, objective.lambda2, confirm, pair_count(moved.theta), t)
 
     def _start(self, objective: Examples, state: State) -> State:
         theta = flatten(state.particles)

@@ -16,7 +16,7 @@ from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, repeat, run
 from pdajax._samplers.sampler import Sampler, checked_sampler
 from pdajax._samplers.target import Target, start_chain
-from pdajax._solvers.birth_death import birth_death, thermal_range
+from pdajax._solvers.birth_death import birth_death
 from pdajax._solvers.offset import FRICTION, measure_offset
 from pdajax._solvers.pda import history
 from pdajax._solvers.pda.lead import lead, track
@@ -196,5 +196,4 @@ def _rescued(seen: Examples, moved: Moved, slopes: Array, t: Array) -> Moved:
     def confirm(points: Array) -> tuple[Array, float]:
         return seen.potential(slopes)(points)[0] / seen.lambda2, 0.0
 
-    first = moved.first
-    return birth_death(seen, moved, first.value, thermal_range(first.theta, first.gradient, 1.0), confirm, 1, t)
+    return birth_death(seen, moved, moved.first, 1.0, confirm, 1, t)

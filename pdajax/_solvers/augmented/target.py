@@ -1,0 +1,62 @@
+"""What the sampler is run on: the force of `V`, with `ĝ = g + P·(ℓ′ − g)` in place of `ℓ′`."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from pdajax._objectives.examples import Examples
+from pdajax._samplers.kinetic import STRONG_DAMPING
+from pdajax._samplers.target import Point, Target
+from pdajax._solvers.augmented.softening import Softening
+
+BELOW_STIFFEST = 0.3  # Λ* over Λ. Λ, and Λ* with it, then falls until something that P can't soften limits the step
+LEAD = 0.5  # updates by which the softened modes look ahead. That damps them by LEAD·Λ*/Λ, and no other mode
+AVERAGING = 0.6  # w, over the softened modes' damping. Linearised, the loop is stable only below 1
+FRICTION = 1.5  # over √μ: a little under the critical 2, as most of the slow modes are stiffer than μ
+
+
+class Found(NamedTuple):
+    """What an evaluation finds, beside the force."""
+
+    dual: Array  # g
+    aim: Array  # ĝ
+    stiff: Array  # the stiff part of ℓ′ − g; all 0 before the first evaluation
+    outputs: Array  # z
+    heights: Array  # V with ĝ, at each particle
+    withheld: Array  # the part of the loss's derivative that the particles don't feel
+    unfelt: Array  # its integral along their path
+
+
+def augmented_target(
+    objective: Examples, theta: Array, dual: Array, outputs: Array, soften: Softening, root: Array, budget: Array
+) -> Target:
+    """For the variables `θ·root`.
+
+    The force has no potential. In its place the step rule gets the energy less the work that the particles didn't
+    feel, whose change would equal the force's work if each move were exact.
+    """
+
+    def evaluate(scaled: Array, _: Array, before: Found) -> Point:
+        theta = scaled / root
+        risk, z = objective.measure(theta)
+        slopes = objective.slopes(z)
+        stiff = soften.stiff(slopes - before.dual)
+        ahead = LEAD * soften.of_stiff(jnp.where(before.stiff.any(), stiff - before.stiff, 0))
+        aim = slopes - soften.spread(stiff - ahead, z)
+        heights, gradient = objective.potential(aim)(theta)
+
+        withheld = objective.rates(slopes, z) - objective.rates(aim, z)
+        unfelt = before.unfelt + objective.mean((withheld + before.withheld) * (z - before.outputs)) / 2
+        energy = risk + objective.lambda1 * objective.penalties(theta).mean()
+        found = Found(before.dual, aim, stiff, z, heights, withheld, unfelt)
+        return Point(scaled, energy - unfelt, gradient / root, found, energy)
+
+    def average(found: Found, damping: Array) -> Found:
+        weight = AVERAGING * jnp.minimum(damping + LEAD * BELOW_STIFFEST, STRONG_DAMPING)
+        return found._replace(dual=found.dual + weight * (found.aim - found.dual))
+
+    zero = jnp.zeros_like
+    start = Found(dual, dual, zero(soften.inverse[0]), outputs, 0 * theta[:, 0], zero(outputs), zero(budget))
+    target = Target(evaluate, objective.space, objective.lambda2, objective.confinement(theta), coupled=True)
+    return target._replace(budget=budget, friction=FRICTION, extra=start, adapt=average)
