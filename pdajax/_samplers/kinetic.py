@@ -72,7 +72,8 @@ class KineticLangevin(Sampler):
             return step
         # A step h diffuses as a Langevin step of h/friction does, or of h²/2 once friction dominates.
         friction, quiet = self._pace(target, theta, step).damping / step, quiet_step(chain)
-        return jnp.minimum(step, jnp.minimum(friction * quiet, jnp.sqrt(2 * quiet)))
+        least = jnp.sqrt(LEAST_DAMPING * quiet) if self.friction is None else 0  # shorter steps get more friction
+        return jnp.minimum(step, jnp.clip(friction * quiet, least, jnp.sqrt(2 * quiet)))
 
     def _curvature_for(self, step: Array, size: int) -> Array:
         return 1 / step**2

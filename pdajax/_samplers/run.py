@@ -87,14 +87,16 @@ def run(
     else:
         step, probes = at_step(sampler.step_size, t, theta.dtype), jnp.int32(0)
     velocity = chain.velocity if fresh is False else chain.velocity + fresh * step / 2 * first.gradient
-    last, velocity, info = _scan(sampler, target, first, velocity, sampler._pace(target, theta, step), key)
+    pace = sampler._pace(target, theta, step)
+    last, velocity, info = _scan(sampler, target, first, velocity, pace, key)
 
     acceptance, failed, curvature = jnp.ones_like(step), jnp.bool_(False), chain.curvature
     if sampler._adjusted:
         acceptance, failed = info.accepted.mean() / count, info.failed
         curvature = relaxed(curvature, t)
     elif sampler.step_size is None:
-        keep, curvature = lax.stop_gradient(review(target, first, last, info, max(count - 1 + closed, 1), curvature, t))
+        seen = max(count - 1 + closed, 1)
+        keep, curvature = lax.stop_gradient(review(target, first, last, info, seen, pace.damping, curvature, t))
         keep |= ~jnp.isfinite(first.gradient).all()  # no step would be small enough, so let the failure show
         last, velocity = choose(keep, (last, velocity), (first, chain.velocity))
         acceptance = keep.astype(step.dtype)

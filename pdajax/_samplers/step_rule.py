@@ -21,6 +21,7 @@ GROWTH = 4.0  # of Λ, when a scan is undone
 SECANT_LIMIT = 2.0  # times Λ: halfway to the curvature at which a step of 1/√Λ diverges
 ERROR_AIM = 0.1  # of the error that undoes a scan. The error goes as Λ^(−3/2), so at that limit Λ must grow by GROWTH
 LARGEST_RISE = 100  # budgets, which is half of the objective's scale: no swing on the way down should cost more
+OVERHEATING = 10  # budgets, at the most: an error's sign is mostly chance, so its mean is well below its size
 NEGLIGIBLE = 0.1  # of the target's budget: motion with less energy is left alone, or a kink would stop it altogether
 RELAXATION = 2.0  # outer steps that Λ takes to fall, at first; later it takes a tenth of the steps so far
 ROUNDING = 16  # units in the last place, of a sum over examples
@@ -70,9 +71,14 @@ def probe(target: Target, point: Point, chain: Chain, key: Array, count: Array) 
 
 
 def measure_noise(target: Target, point: Point, chain: Chain, key: Array) -> Chain:
-    """Update the gradient's variance from a second, independent, subsample."""
-    difference = target.evaluate(point.theta, key, point.extra).gradient - point.gradient
-    noise = row_dots(difference, difference).mean() / (2 * target.budget + jnp.finfo(difference.dtype).tiny)
+    """Update the gradient's variance from a second, independent, subsample.
+
+    Far from the optimum more noise can be afforded, so the budget grows by a share of what one step is sure to gain.
+    """
+    other = target.evaluate(point.theta, key, point.extra).gradient
+    variance = row_dots(other - point.gradient, other - point.gradient).mean() / 2
+    gain = jnp.maximum(row_dots(other, point.gradient).mean() - variance, 0) / (2 * chain.curvature)
+    noise = variance / (target.budget + ERROR_AIM * gain + jnp.finfo(variance.dtype).tiny)
     return chain._replace(noise=jnp.where(chain.noise > 0, noise + NOISE_MEMORY * (chain.noise - noise), noise))
 
 
@@ -107,7 +113,7 @@ def relaxed(curvature: Array, t: Array) -> Array:
 
 
 def review(
-    target: Target, first: Point, last: Point, trip: Trip, count: int, curvature: Array, t: Array
+    target: Target, first: Point, last: Point, trip: Trip, count: int, damping: Array, curvature: Array, t: Array
 ) -> tuple[Array, Array]:
     """Whether to keep `count` moves from `first` to `last`, and the next Λ."""
     kinetic = curvature * trip.length.mean() / (2 * count)
@@ -117,6 +123,10 @@ def review(
         secant, error = jnp.zeros_like(secant), jnp.zeros_like(error)
     sound = _rise(target, first, last) <= allowed + LARGEST_RISE * target.budget
     keep = sound & (secant <= SECANT_LIMIT * curvature) & (error <= allowed) & jnp.isfinite(last.theta).all()
-    accurate = curvature * jnp.minimum((error / (ERROR_AIM * allowed)) ** (2 / 3), GROWTH)
+    aim = ERROR_AIM * allowed
+    if target.coupled:  # errors heat the particles until friction takes the energy out as fast as they put it in
+        descent = jnp.maximum(kinetic - _thermal_energy(target), 0)
+        aim = jnp.minimum(aim, ERROR_AIM * descent + count * damping * OVERHEATING * target.budget)
+    accurate = curvature * jnp.minimum((error / aim) ** (2 / 3), GROWTH)
     wanted = jnp.fmax(jnp.maximum(secant, relaxed(curvature, t)), accurate)
     return keep, jnp.where(keep, wanted, GROWTH * curvature)

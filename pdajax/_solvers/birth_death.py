@@ -23,6 +23,7 @@ Confirm = Callable[
 
 GROUP_SIZE = 32  # particles to each pair that may jump, so that one step moves little of the mass
 MOST_PAIRS = 16  # a pair is weighed against every other
+LARGEST_JOLT = 10  # budgets, which is what the status allows
 JITTER = 1e-3  # of the jump: a copy lands that far short. Exact ones never part at λ₂ = 0, or are infinitely repelled
 FREE_UPDATES = 800  # early on the other particles soon absorb a jump, so its cost is charged only bit by bit
 
@@ -79,9 +80,12 @@ def crowding(between: Array, count: int) -> Array:
     return (jnp.diag(between) / 2 + jnp.maximum(jnp.tril(between, -1).sum(axis=1), 0)) / count
 
 
-def charged(updates: Array) -> Array:
-    """The share of `crowding` that a jump must pay."""
-    return jnp.minimum(updates / FREE_UPDATES, 1)
+def price(cost: Array, share: Scalar, at_once: Array, updates: Array, budget: Array, count: int) -> Array:
+    """What a jump must pay: a `share` of its `cost`, or less early in a run.
+
+    It may never raise the energy by much, though, even before the other particles answer: `at_once` is its cost then.
+    """
+    return jnp.maximum(jnp.minimum(updates / FREE_UPDATES, share) * cost, at_once - count * LARGEST_JOLT * budget)
 
 
 def birth_death(

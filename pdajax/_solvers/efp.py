@@ -50,7 +50,7 @@ class EFP(Solver):
         t, theta, u, mass = state.step, flatten(state.particles), state.memory["average"], state.memory["mass"]
         alpha = dual_weight(t + state.offset) if self.step_size is None else at_step(self.step_size, t, u.dtype)
         mass = mass + alpha * (1 - mass)  # the weight that the predictions so far carry
-        u = u + alpha / mass * (state.outputs - u)
+        u = -objective.average_in(-u, -state.outputs, ..., alpha / mass)  # negated, a mixture's outputs are a dual
         dual = objective.average_in(objective.first_dual(u), objective.slopes(u), ..., mass)
         target = gibbs_target(objective, dual, theta)
         if self.step_size is None:

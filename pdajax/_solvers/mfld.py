@@ -15,8 +15,8 @@ from pdajax._random import Purpose, key_for
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, run
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
-from pdajax._samplers.target import Point, start_chain
-from pdajax._solvers.birth_death import birth_death, charged, crowding, falls, pair_count
+from pdajax._samplers.target import Point, Target, start_chain
+from pdajax._solvers.birth_death import birth_death, crowding, falls, pair_count, price
 from pdajax._solvers.solver import BUDGET, Solver, after_move
 from pdajax._solvers.state import State
 from pdajax._solvers.targets import mean_field_target
@@ -63,18 +63,18 @@ class MFLD(Solver):
         moved = run(self.sampler, target, theta, state.chain, t, key_for(state.seed, Purpose.SAMPLER, t))
         state = self._track_dual(objective, state)
         if self.birth_death:
-            moved = self._jumped(objective, state, moved, temperature)
+            moved = self._jumped(objective, state, moved, target)
         seen = None if moved.last is None or target.subsampled else moved.last.extra
         return self._measured(objective, after_move(objective, state, moved), seen and (seen.risk, seen.outputs))
 
-    def _jumped(self, objective: Objective, state: State, moved: Moved, temperature: Array) -> Moved:
+    def _jumped(self, objective: Objective, state: State, moved: Moved, target: Target) -> Moved:
         """The averaged dual must agree with `V`, which a passing oscillation may have tilted."""
         batch, theta, exact = self._batch(objective, state.seed, state.step), moved.theta, self._predicts_all(objective)
         if exact and moved.last is not None:
             now, evals = moved.last.extra._replace(gradient=moved.last.gradient), 0
         else:
             now, evals = batch.field(theta), 1
-        second_opinion, doubt = batch.first_variation(theta), jnp.zeros_like(temperature)
+        second_opinion, doubt = batch.first_variation(theta), jnp.zeros_like(now.risk)
         if not exact:
             second_opinion = self._batch(objective, state.seed, state.step + 1).first_variation(theta)
             doubt = BATCH_DOUBT * jnp.std(second_opinion(theta)[0] - now.value)
@@ -83,10 +83,11 @@ class MFLD(Solver):
 
         def confirm(points: Array) -> tuple[Array, Array]:
             cost = crowding(falls(falls(batch.second_variation(points, now.outputs)).T), len(theta))
-            return second_opinion(points)[0], doubt + charged(state.step * self.sampler.num_steps) * cost
+            updates = state.step * self.sampler.num_steps
+            return second_opinion(points)[0], doubt + price(cost, 1.0, cost, updates, target.budget, len(theta))
 
         at, moved = Point(theta, now.value, now.gradient), moved._replace(grad_evals=moved.grad_evals + evals)
-        return birth_death(objective, moved, at, temperature, confirm, pair_count(theta), state.step)
+        return birth_death(objective, moved, at, target.temperature, confirm, pair_count(theta), state.step)
 
     def _annealed(self, state: State, t: Array) -> State:
         anneal = at_step(1 if self.anneal is None else self.anneal, t, state.offset.dtype)

@@ -20,7 +20,8 @@ from pdajax._samplers.target import start_chain
 from pdajax._solvers.augmented.inertia import root_inertia
 from pdajax._solvers.augmented.softening import Softening, sketch, sketch_rank
 from pdajax._solvers.augmented.target import BELOW_STIFFEST, augmented_target
-from pdajax._solvers.birth_death import birth_death, charged, crowding, falls, pair_count
+from pdajax._solvers.birth_death import birth_death, crowding, falls, pair_count, price
+from pdajax._solvers.mfld import MFLD
 from pdajax._solvers.solver import BUDGET, Solver, after_move, require_dual
 from pdajax._solvers.state import State
 from pdajax._trees import STATIC, flatten
@@ -41,7 +42,7 @@ class AugmentedPDA(Solver):
 
     Attributes:
         sampler: `KineticLangevin` or `Langevin`. One outer step is `sampler.num_steps` updates, with one `P`.
-        batch_size: Estimate each gradient from this many examples.
+        batch_size: Estimate each gradient from this many examples. Their noise then limits the step, so `P` is 1.
         rank: How many patterns `P` can soften; at most one for each particle. `None` chooses it from the shapes.
         birth_death: After each outer step, let particles that are trapped in high wells jump onto low ones.
 
@@ -58,6 +59,9 @@ class AugmentedPDA(Solver):
     birth_death: bool = field(default=True, metadata=STATIC)
 
     def _advance(self, objective: Examples, state: State) -> State:
+        if not self._predicts_all(objective):
+            plain = MFLD(sampler=self.sampler, batch_size=self.batch_size, birth_death=self.birth_death)
+            return plain._advance(objective, state)
         t, theta, root = state.step, flatten(state.particles), state.memory["root_inertia"]
         budget = BUDGET * self._scale(objective, state)
         soften = self._softening(objective, state, budget)
@@ -80,7 +84,7 @@ class AugmentedPDA(Solver):
         return Softening.of(objective, y, z, least, objective.lambda2 / (2 * len(theta) * budget))
 
     def _jumped(self, objective: Examples, moved: Moved, soften: Softening, budget: Array, t: Array) -> Moved:
-        """`g` must agree with `ĝ`. A jump that jolts the risk by more than the budget can't wait for room to be made."""
+        """`g` must agree with `ĝ`. Only a jump that costs less than the budget at once may wait for room."""
         found, count = moved.last.extra, len(moved.theta)
 
         def confirm(points: Array) -> tuple[Array, Array]:
@@ -88,9 +92,10 @@ class AugmentedPDA(Solver):
             bent = jax.vmap(soften.bend)(changes)
             answers = jax.vmap(lambda one: objective.weighted(soften(one)))(bent)
             between = changes.reshape(len(changes), -1) @ answers.reshape(len(changes), -1).T / objective.count
-            jolts = jax.vmap(objective.mean)(changes * bent) / (2 * count**2)
-            share = jnp.minimum(charged(t * self.sampler.num_steps), jnp.where(jolts < budget, RELAXED_SHARE, 1))
-            return objective.potential(found.dual)(points)[0], share * crowding(between, count)
+            at_once = jax.vmap(objective.mean)(changes * bent) / (2 * count)
+            share = jnp.where(at_once < count * budget, RELAXED_SHARE, 1)
+            cost = price(crowding(between, count), share, at_once, t * self.sampler.num_steps, budget, count)
+            return objective.potential(found.dual)(points)[0], cost
 
         at = moved.last._replace(value=found.heights)
         return birth_death(objective, moved, at, objective.lambda2, confirm, pair_count(moved.theta), t)
@@ -98,11 +103,16 @@ class AugmentedPDA(Solver):
     def _start(self, objective: Examples, state: State) -> State:
         theta = flatten(state.particles)
         chain = start_chain(objective.space, theta, objective.lambda2, key_for(state.seed, Purpose.START))
+        if not self._predicts_all(objective):
+            return replace(state, chain=chain)
         root = root_inertia(objective, theta, state.outputs, key_for(state.seed, Purpose.OFFSET))
         return replace(state, chain=chain, memory={"root_inertia": root})
 
     def _batch_size(self) -> int | None:
         return self.batch_size
+
+    def _predicts_all(self, objective: Any) -> bool:
+        return self.batch_size is None or self.batch_size >= objective.count
 
     def _check_objective(self, kind: type[Objective], name: str) -> None:
         require_dual(self, kind, name)
