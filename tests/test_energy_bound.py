@@ -82,6 +82,17 @@ def test_a_loss_that_grows_exponentially():
     assert_brackets(bound_from(family("poisson", linear=True, y=y)), optimum)
 
 
+def test_a_loss_with_a_kink():
+    """The dual of a linear neuron's absolute loss is a quadratic program in a box."""
+
+    def minus_dual(g):
+        pull = X.T @ g / 32
+        return g @ Y / 32 + pull @ pull / 0.04, Y / 32 + X @ pull / (32 * 0.02)
+
+    dual = optimize.minimize(minus_dual, np.zeros(32), jac=True, bounds=[(-1, 1)] * 32, tol=1e-14)
+    assert_brackets(bound_from(family("absolute", linear=True)), -dual.fun)
+
+
 def test_with_no_regularizer_only_a_bounded_neuron_has_a_bound():
     assert bound_from(family(linear=True, lambda1=0.0)).lower_bound == -np.inf
     found = bound_from(family(lambda1=0.0))

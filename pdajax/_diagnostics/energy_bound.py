@@ -25,13 +25,14 @@ from pdajax._objectives.prepare import objective_of, prepare
 from pdajax._particles import masses
 from pdajax._problem import AnyProblem, Functional, Interaction, Stream
 from pdajax._random import Purpose, key_for, raw_seed, subkey
-from pdajax._trees import PyTree, flatten, length, working_dtype
+from pdajax._trees import PyTree, flatten, length, select, working_dtype
+from pdajax._weighted.envelope import Enveloped, may_have_kinks, softness
 from pdajax._weighted.improve import BIRTH_REACH, BLOCK, SLIDE_STEPS, admit, slide
 from pdajax._weighted.network import Weighted, rounding, weighted
-from pdajax._weighted.region import column_lengths, region_of
-from pdajax._weighted.search import CARRIED, MOST_STARTS, NUM_STEPS, Found, search
+from pdajax._weighted.region import Region, column_lengths, region_of
+from pdajax._weighted.search import CARRIED, MOST_STARTS, NEGLIGIBLE, NUM_STEPS, Found, search
 
-SLIDING, SETTLING = 0.6, 0.84  # the shares of the budget by which the particles stop moving, and their masses too
+SLIDING, SETTLING = 0.75, 0.86  # the shares of the budget by which the particles stop moving, and their masses too
 ADMISSION_COST = 12  # about what solving for the masses takes, in gradients
 QUIET = 8  # searches in a row that find nothing lower, after which the network counts as settled
 LEAST_CHECKS = 4  # searches, however small the budget
@@ -102,6 +103,22 @@ def _check_convex(problem: AnyProblem, particles: PyTree) -> None:
         refuse_singular(problem, particles, "certify_energy")
 
 
+class _Progress(NamedTuple):
+    network: Weighted
+    envelope: Any  # its dual and its softness, if the loss may have kinks
+    carried: Array
+    level: Array
+    spent: Array  # gradients
+    searches: Array
+    quiet: Array
+    checks: Array  # searches since the network was fixed
+    excess: Array  # the lowest that they found
+
+
+def _smooth(objective: Any, envelope: Any) -> Any:
+    return objective if envelope is None else Enveloped(objective, *envelope)
+
+
 def _lowest_excess(objective: Objective, network: Weighted, found: Found) -> Array:
     """The lowest that a search found; or −∞ if `V` is far lower a long way out, beyond the end of some descent."""
     deepest = found.excess.min()
@@ -119,85 +136,92 @@ def _lowest_excess(objective: Objective, network: Weighted, found: Found) -> Arr
     return jnp.where(ran_away | falls, -jnp.inf, lowest)
 
 
-def _bound_with_free_mass(objective: Network, network: Weighted, excess: Array) -> Array:
+def _bound_with_free_mass(objective: Network, end: _Progress) -> Array:
     """Shrink the dual until `V ≥ 0` everywhere. The bound is then `−mean ℓ*(g)`."""
-    z = objective.outputs(network.theta, network.weights)
-    wanted = objective.slopes(z) / (1 - excess)
+    z = objective.outputs(end.network.theta, end.network.weights)
+    slopes = _smooth(objective, end.envelope).slopes(z)
+    wanted = slopes / (1 - end.excess)
     u, dual = tangent_point(objective, wanted, z)
     terms = objective.mean(objective.losses(u)), -objective.mean(dual * u)
-    reached = objective.mean((dual - wanted) ** 2) <= jnp.finfo(z.dtype).eps * objective.mean(objective.slopes(z) ** 2)
-    return jnp.where(reached, jnp.minimum(terms[0] + terms[1], network.energy) - 2 * rounding(*terms), -jnp.inf)
+    reached = objective.mean((dual - wanted) ** 2) <= jnp.finfo(z.dtype).eps * objective.mean(slopes**2)
+    return jnp.where(reached, jnp.minimum(terms[0] + terms[1], end.network.energy) - 2 * rounding(*terms), -jnp.inf)
 
 
-def _bound(objective: Any, network: Weighted, excess: Array, level: Array) -> Array:
-    """The bound, given the lowest `Found.excess`."""
+def _bound(objective: Any, end: _Progress) -> Array:
     if objective.free_mass:
-        return _bound_with_free_mass(objective, network, excess)
-    fall = -excess
+        return _bound_with_free_mass(objective, end)
+    fall = -end.excess
     if isinstance(objective, Likelihood):  # with no regulariser, Jensen's inequality does better than the tangent
         exact = fall * objective.count < jnp.exp(LARGEST_EXPONENT)
         fall = jnp.where((objective.lambda1 == 0) & exact, jnp.log1p(fall), fall)
-    return network.energy - fall - 2 * rounding(network.energy, level)
+    return end.network.energy - fall - 2 * rounding(end.network.energy, end.level)
 
 
-class _Progress(NamedTuple):
-    network: Weighted
-    carried: Array
-    level: Array
-    spent: Array  # gradients
-    searches: Array
-    quiet: Array
-    checks: Array  # searches since the network was fixed
-    excess: Array  # the lowest that they found
+def _improve(objective: Any, at: _Progress, found: Found, region: Region, sliding: Array, key: Array) -> _Progress:
+    """Move the envelope's dual, the masses and the particles; or, once `sliding` is over, only the masses."""
+    network, envelope = at.network, at.envelope
+    if envelope is not None:
+        z = objective.outputs(network.theta, network.weights)
+        envelope = select(sliding, (_smooth(objective, envelope).slopes(z), softness(objective, z)), envelope)
+        objective = _smooth(objective, envelope)
+        network = weighted(objective, network.theta, network.weights)
+    network, gradients = slide(objective, region, admit(objective, network, found, key), sliding * SLIDE_STEPS)
+    return at._replace(network=network, envelope=envelope, spent=at.spent + gradients + ADMISSION_COST)
+
+
+def _tighten(objective: Any, run: Weighted, seed: Array, budget: Array) -> _Progress:
+    """Search and improve by turns. Then fix the network, and go on searching: only those searches give the bound."""
+    space, search_cost = objective.space, MOST_STARTS / len(run.theta)
+    least_lengths = column_lengths(space, run.theta, run.weights)
+    needed = jnp.maximum((1 - SETTLING) * budget / (NUM_STEPS * search_cost), LEAST_CHECKS)
+
+    def advance(at: _Progress) -> _Progress:
+        network, smooth, key = at.network, _smooth(objective, at.envelope), key_for(seed, Purpose.RESTART, at.searches)
+        sliding, fixed = at.spent < SLIDING * budget, (at.spent >= SETTLING * budget) | (at.quiet >= QUIET)
+        lengths = jnp.maximum(column_lengths(space, network.theta, network.weights), least_lengths)
+        searched = region_of(space, lengths, jnp.where(fixed, jnp.inf, BIRTH_REACH))
+        found = search(smooth, searched, network, at.carried, MOST_STARTS, subkey(key, 0))
+        idle = found.is_empty
+        if at.envelope is not None:  # the envelope must also have met the loss
+            true = objective.energy(network.theta, network.weights)
+            idle &= ~sliding | (at.searches > 0) & (true - network.energy <= NEGLIGIBLE * rounding(true))
+        at = at._replace(
+            carried=found.lowest(),
+            level=found.level,
+            spent=at.spent + search_cost * (found.gradients + 1).astype(at.spent.dtype) + 1,
+            searches=at.searches + 1,
+            quiet=jnp.where(fixed | idle, at.quiet + 1, 0),
+            checks=at.checks + fixed,
+            excess=jnp.where(fixed, jnp.minimum(at.excess, _lowest_excess(smooth, network, found)), at.excess),
+        )
+        region = region_of(space, lengths)
+        return lax.cond(
+            fixed | idle, lambda: at, lambda: _improve(objective, at, found, region, sliding, subkey(key, 1))
+        )
+
+    zero, none, z = jnp.zeros_like(run.energy), jnp.asarray(0), objective.measure(run.theta, run.weights)[1]
+    envelope = (objective.slopes(z), zero) if may_have_kinks(objective, z) else None
+    start = _Progress(run, envelope, run.theta[:CARRIED], zero, zero, none, none, none, zero)
+    return lax.while_loop(lambda at: at.checks + 1 <= needed, advance, start)
 
 
 @compiled
 def _certify_energy(
     particles: PyTree, weights: Array, problem: AnyProblem, seed: Array, budget: Array
 ) -> EnergyCertificate:
-    objective = objective_of(problem, particles)
-    space, spare = objective.space, max(BLOCK - len(weights), 0)
-    theta = jnp.pad(space.project(flatten(particles)), ((0, spare), (0, 0)), mode="wrap")
+    objective, spare = objective_of(problem, particles), max(BLOCK - len(weights), 0)
+    theta = jnp.pad(objective.space.project(flatten(particles)), ((0, spare), (0, 0)), mode="wrap")
     run = weighted(objective, theta, jnp.pad(weights, (0, spare)))
-    least_lengths, search_cost = column_lengths(space, run.theta, run.weights), MOST_STARTS / len(theta)
-    needed = jnp.maximum((1 - SETTLING) * budget / (NUM_STEPS * search_cost), LEAST_CHECKS)
-
-    def advance(at: _Progress) -> _Progress:
-        network, fixed = at.network, (at.spent >= SETTLING * budget) | (at.quiet >= QUIET)
-        lengths = jnp.maximum(column_lengths(space, network.theta, network.weights), least_lengths)
-        region = region_of(space, lengths, jnp.where(fixed, jnp.inf, BIRTH_REACH))
-        key = key_for(seed, Purpose.RESTART, at.searches)
-        found = search(objective, region, network, at.carried, MOST_STARTS, subkey(key, 0))
-        excess = _lowest_excess(objective, network, found)
-
-        def improve() -> tuple[Weighted, Array]:
-            admitted = admit(objective, network, found, subkey(key, 1))
-            steps = jnp.where(at.spent < SLIDING * budget, SLIDE_STEPS, 0)
-            moved, gradients = slide(objective, region_of(space, lengths), admitted, steps)
-            return moved, gradients + ADMISSION_COST
-
-        network, gradients = lax.cond(fixed | found.is_empty, lambda: (network, jnp.asarray(0)), improve)
-        return _Progress(
-            network=network,
-            carried=found.lowest(),
-            level=found.level,
-            spent=at.spent + (gradients + 1 + search_cost * (found.gradients + 1)).astype(at.spent.dtype),
-            searches=at.searches + 1,
-            quiet=jnp.where(fixed | found.is_empty, at.quiet + 1, 0),
-            checks=at.checks + fixed,
-            excess=jnp.where(fixed, jnp.minimum(at.excess, excess), at.excess),
-        )
-
-    zero, none = jnp.zeros_like(run.energy), jnp.asarray(0)
-    start = _Progress(run, theta[:CARRIED], zero, zero, none, none, none, zero)
-    end = lax.while_loop(lambda at: at.checks + 1 <= needed, advance, start)
-    bound = _bound(objective, end.network, end.excess, end.level)
+    end = _tighten(objective, run, seed, budget)
+    bound = _bound(objective, end)
     if isinstance(objective, Pairs):
         bound = jnp.where(objective.is_singular(theta), -jnp.inf, bound)
+    best = end.network if end.envelope is None else weighted(objective, end.network.theta, end.network.weights)
+    best = select(best.energy <= run.energy, best, run)
     return EnergyCertificate(
         energy=run.energy,
         lower_bound=jnp.where(jnp.isfinite(bound), bound, -jnp.inf),
-        best_energy=jnp.minimum(end.network.energy, run.energy),
-        particles=objective.particles(end.network.theta),
-        weights=end.network.weights,
+        best_energy=best.energy,
+        particles=objective.particles(best.theta),
+        weights=best.weights,
     )
