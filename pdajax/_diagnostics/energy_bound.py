@@ -7,6 +7,7 @@ A convex energy lies above its tangent at any network ν. With `V` the first var
 The last term is of first order in ν's own error, so most of the work goes into making ν nearly the best network.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from pdajax._objectives.interaction import Pairs, refuse_singular
 from pdajax._objectives.mixture import LARGEST_EXPONENT, Likelihood
 from pdajax._objectives.network import Network
 from pdajax._objectives.objective import Objective
-from pdajax._objectives.prepare import objective_of, prepare
+from pdajax._objectives.prepare import dual_shape, objective_of, prepare
 from pdajax._particles import masses
 from pdajax._problem import AnyProblem, Functional, Interaction, Stream
 from pdajax._random import Purpose, key_for, raw_seed, subkey
@@ -32,7 +33,8 @@ from pdajax._weighted.network import Weighted, rounding, weighted
 from pdajax._weighted.region import Region, column_lengths, region_of
 from pdajax._weighted.search import CARRIED, MOST_STARTS, NEGLIGIBLE, NUM_STEPS, Found, search
 
-SLIDING, SETTLING = 0.75, 0.86  # the shares of the budget by which the particles stop moving, and their masses too
+SLIDING, SETTLING = 0.7, 0.88  # the shares of the budget by which the particles stop moving, and their masses too
+LEAST_UNIT = 256  # the particles in one of the budget's gradients, if the run has no more
 ADMISSION_COST = 12  # about what solving for the masses takes, in gradients
 QUIET = 8  # searches in a row that find nothing lower, after which the network counts as settled
 LEAST_CHECKS = 4  # searches, however small the budget
@@ -209,10 +211,13 @@ def _tighten(objective: Any, run: Weighted, seed: Array, budget: Array) -> _Prog
 def _certify_energy(
     particles: PyTree, weights: Array, problem: AnyProblem, seed: Array, budget: Array
 ) -> EnergyCertificate:
-    objective, spare = objective_of(problem, particles), max(BLOCK - len(weights), 0)
+    objective, count = objective_of(problem, particles), len(weights)
+    # The best network needs at most one particle more than there are predictions. Twice that leaves room for births.
+    predictions = dual_shape(problem, particles)
+    spare = max(min(BLOCK, 2 * math.prod(predictions or (BLOCK,)) + CARRIED) - count, 0)
     theta = jnp.pad(objective.space.project(flatten(particles)), ((0, spare), (0, 0)), mode="wrap")
     run = weighted(objective, theta, jnp.pad(weights, (0, spare)))
-    end = _tighten(objective, run, seed, budget)
+    end = _tighten(objective, run, seed, budget * min(max(count, LEAST_UNIT) / len(theta), 1))
     bound = _bound(objective, end)
     if isinstance(objective, Pairs):
         bound = jnp.where(objective.is_singular(theta), -jnp.inf, bound)

@@ -12,9 +12,9 @@ from pdajax._weighted.quasi_newton import Landscape, minimize
 from pdajax._weighted.region import Region
 from pdajax._weighted.search import Found
 
-BLOCK = 256  # the most particles whose masses are solved for together, at a cost that is cubic in their number
+BLOCK = 320  # the most particles whose masses are solved for together, at a cost that is cubic in their number
 BIRTH_REACH = 100.0  # lengths from the origin. Where `V` is unbounded below, births would otherwise overflow.
-SLIDE_STEPS = 64  # enough for the memory to pay, and few enough that births come often
+SLIDE_STEPS = 48  # enough for the memory to pay, and few enough that births come often
 MEMORY = 16
 TWINS = 100  # roundings, within which two particles have the same effect
 BACKTRACKS = 10  # each to a third of the step before

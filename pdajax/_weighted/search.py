@@ -18,7 +18,7 @@ from pdajax._weighted.region import Region, overall_length
 MOST_STARTS = 128  # each is offered as a birth, and solving for masses is cubic in their number
 NEGLIGIBLE = 16  # roundings of the energy, by which `V` may be lower than its level and still count as level
 MEMORY = 6
-NUM_STEPS = 32  # of each descent. The lowest few go on in the next search.
+NUM_STEPS = 24  # of each descent. The lowest few go on in the next search.
 FITTING_STEPS = 12  # for one row's likelihood, which is nearly a parabola
 CARRIED = 4  # of the lowest ends, from one search to the next
 

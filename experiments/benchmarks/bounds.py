@@ -1,0 +1,49 @@
+"""How far the energy's lower bound lies below the best network, and how much a far longer search takes off it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+import pdajax
+import tasks
+from benchmarks.measure import header, row
+from pdajax._objectives.prepare import objective_of, prepare
+from pdajax._trees import flatten
+from pdajax._weighted.network import weighted
+from pdajax._weighted.region import column_lengths, region_of
+from pdajax._weighted.search import CARRIED, MOST_STARTS, search
+
+TASKS = "circles", "breast_cancer", "teacher", "friedman", "concrete", "diabetes", "power_plant", "digits"
+SEARCHES = 250  # ten times as many as the bound rests on
+
+
+@jax.jit
+def searched_again(problem: Any, particles: Any, weights: Array, count: int) -> Array:
+    """The bound at the same network, from `count` new searches."""
+    objective = objective_of(problem, particles)
+    network = weighted(objective, flatten(particles), weights)
+    region = region_of(objective.space, column_lengths(objective.space, network.theta, weights))
+
+    def once(index: Array, past: tuple[Array, Array]) -> tuple[Array, Array]:
+        found = search(objective, region, network, past[1], MOST_STARTS, jax.random.fold_in(jax.random.key(2), index))
+        return jnp.minimum(past[0], found.excess.min()), found.lowest()
+
+    return network.energy + lax.fori_loop(0, count, once, (jnp.zeros(()), network.theta[:CARRIED]))[0]
+
+
+def measure(name: str, quick: bool = False) -> None:
+    task = getattr(tasks, name)()
+    solution = tasks.run(task, pdajax.AugmentedPDA(), 5 if quick else 100, jax.random.key(0), 128)
+    found = pdajax.certify_energy(task[0], solution, key=jax.random.key(1), num_steps=100 if quick else 2500)
+    again = searched_again(*prepare(task[0], found.particles), found.weights, 2 if quick else SEARCHES)
+    below = (f"{1 - bound / found.best_energy:.1%}" for bound in (found.lower_bound, min(again, found.lower_bound)))
+    row(name, f"{found.energy:.4g}", f"{found.best_energy:.4g}", np.count_nonzero(found.weights), *below)
+
+
+def main(quick: bool) -> None:
+    header("task", "run", "best network", "its particles", "bound lies below it by", "after ten times the search")
+    for name in TASKS[:1] if quick else TASKS:
+        measure(name, quick)
