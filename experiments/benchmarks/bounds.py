@@ -17,7 +17,7 @@ from pdajax._weighted.region import column_lengths, region_of
 from pdajax._weighted.search import CARRIED, MOST_STARTS, search
 
 TASKS = "circles", "breast_cancer", "teacher", "friedman", "concrete", "diabetes", "power_plant", "digits"
-SEARCHES = 250  # ten times as many as the bound rests on
+SEARCHES = 160  # ten times as many as the bound rests on
 
 
 @jax.jit

@@ -30,12 +30,14 @@ from pdajax._trees import PyTree, flatten, length, select, working_dtype
 from pdajax._weighted.envelope import Enveloped, may_have_kinks, softness
 from pdajax._weighted.improve import BIRTH_REACH, BLOCK, SLIDE_STEPS, admit, slide
 from pdajax._weighted.network import Weighted, rounding, weighted
+from pdajax._weighted.quasi_newton import PATIENCE
 from pdajax._weighted.region import Region, column_lengths, region_of
 from pdajax._weighted.search import CARRIED, MOST_STARTS, NEGLIGIBLE, NUM_STEPS, Found, search
 
-SLIDING, SETTLING = 0.7, 0.88  # the shares of the budget by which the particles stop moving, and their masses too
+EARLY = 0.3  # the share of the budget in which every slide is a whole one
+SLIDING, SETTLING = 0.7, 0.92  # the shares of the budget by which the particles stop moving, and their masses too
 LEAST_UNIT = 256  # the particles in one of the budget's gradients, if the run has no more
-ADMISSION_COST = 12  # about what solving for the masses takes, in gradients
+ADMISSION_COST = 8  # about what solving for the masses takes, in gradients
 QUIET = 8  # searches in a row that find nothing lower, after which the network counts as settled
 LEAST_CHECKS = 4  # searches, however small the budget
 FAR = 2.0**30  # how many times further out `V` is tried, to see whether it falls for ever
@@ -159,15 +161,24 @@ def _bound(objective: Any, end: _Progress) -> Array:
     return end.network.energy - fall - 2 * rounding(end.network.energy, end.level)
 
 
-def _improve(objective: Any, at: _Progress, found: Found, region: Region, sliding: Array, key: Array) -> _Progress:
-    """Move the envelope's dual, the masses and the particles; or, once `sliding` is over, only the masses."""
+def _slide_steps(weights: Array, used: Array) -> Array:
+    """Once a share of the budget is `used`, what keeps the bound low is wells not yet found, so searches get more.
+
+    A network of few particles settles soonest.
+    """
+    later = jnp.ceil(SLIDE_STEPS * jnp.mean(weights > 0)).astype(int) + PATIENCE
+    return jnp.where(used < SLIDING, jnp.where(used < EARLY, SLIDE_STEPS, jnp.minimum(later, SLIDE_STEPS)), 0)
+
+
+def _improve(objective: Any, at: _Progress, found: Found, region: Region, steps: Array, key: Array) -> _Progress:
+    """Move the envelope's dual, the masses and the particles; or, with no `steps`, only the masses."""
     network, envelope = at.network, at.envelope
     if envelope is not None:
         z = objective.outputs(network.theta, network.weights)
-        envelope = select(sliding, (_smooth(objective, envelope).slopes(z), softness(objective, z)), envelope)
+        envelope = select(steps > 0, (_smooth(objective, envelope).slopes(z), softness(objective, z)), envelope)
         objective = _smooth(objective, envelope)
         network = weighted(objective, network.theta, network.weights)
-    network, gradients = slide(objective, region, admit(objective, network, found, key), sliding * SLIDE_STEPS)
+    network, gradients = slide(objective, region, admit(objective, network, found, key), steps)
     return at._replace(network=network, envelope=envelope, spent=at.spent + gradients + ADMISSION_COST)
 
 
@@ -179,14 +190,15 @@ def _tighten(objective: Any, run: Weighted, seed: Array, budget: Array) -> _Prog
 
     def advance(at: _Progress) -> _Progress:
         network, smooth, key = at.network, _smooth(objective, at.envelope), key_for(seed, Purpose.RESTART, at.searches)
-        sliding, fixed = at.spent < SLIDING * budget, (at.spent >= SETTLING * budget) | (at.quiet >= QUIET)
+        used = at.spent / budget
+        steps, fixed = _slide_steps(network.weights, used), (used >= SETTLING) | (at.quiet >= QUIET)
         lengths = jnp.maximum(column_lengths(space, network.theta, network.weights), least_lengths)
         searched = region_of(space, lengths, jnp.where(fixed, jnp.inf, BIRTH_REACH))
         found = search(smooth, searched, network, at.carried, MOST_STARTS, subkey(key, 0))
         idle = found.is_empty
         if at.envelope is not None:  # the envelope must also have met the loss
             true = objective.energy(network.theta, network.weights)
-            idle &= ~sliding | (at.searches > 0) & (true - network.energy <= NEGLIGIBLE * rounding(true))
+            idle &= (steps == 0) | (at.searches > 0) & (true - network.energy <= NEGLIGIBLE * rounding(true))
         at = at._replace(
             carried=found.lowest(),
             level=found.level,
@@ -197,9 +209,7 @@ def _tighten(objective: Any, run: Weighted, seed: Array, budget: Array) -> _Prog
             excess=jnp.where(fixed, jnp.minimum(at.excess, _lowest_excess(smooth, network, found)), at.excess),
         )
         region = region_of(space, lengths)
-        return lax.cond(
-            fixed | idle, lambda: at, lambda: _improve(objective, at, found, region, sliding, subkey(key, 1))
-        )
+        return lax.cond(fixed | idle, lambda: at, lambda: _improve(objective, at, found, region, steps, subkey(key, 1)))
 
     zero, none, z = jnp.zeros_like(run.energy), jnp.asarray(0), objective.measure(run.theta, run.weights)[1]
     envelope = (objective.slopes(z), zero) if may_have_kinks(objective, z) else None
