@@ -8,6 +8,8 @@ from pdajax._cli import folder as files
 from pdajax._cli.build import keys_of
 from pdajax._cli.config import Config
 from pdajax._cli.dataset import Dataset
+from pdajax._diagnostics.certificate import SMALLEST_ISLAND
+from pdajax._diagnostics.tempering import ISLANDS
 from pdajax._objectives.prepare import objective_of
 from pdajax._weighted.improve import BLOCK
 
@@ -16,7 +18,7 @@ FITS = 3  # the work that certifying may take, over that of training
 START_UP = 4e10  # multiplications, which take about as long as the compiling that every fit begins with
 ACTIVATION = 30  # multiplications, which take about as long as one neuron's activation and its derivative
 LEAST_STEPS, MOST_STEPS = 300, 2500  # of `certify_energy`: fewer give too loose a bound to read, and more add little
-GAP_GRADIENTS = 2000  # of each particle, in `certify`
+GAP_STEPS = 1000  # of `certify`
 
 
 class Finding(NamedTuple):
@@ -34,6 +36,11 @@ def _bound_steps(config: Config, dataset: Dataset, work: float) -> int:
     rows, inputs = dataset.train.x.shape
     start_up = START_UP / (rows * (inputs + (dataset.targets.num_outputs or 1) + ACTIVATION))
     return min(int(FITS * (work + start_up) / max(config.model.num_particles, BLOCK)), MOST_STEPS)
+
+
+def _gap_work(num_particles: int) -> float:
+    """Chains from the particles, and chains that first cool for half as long again."""
+    return GAP_STEPS * (num_particles + 1.5 * max(num_particles, ISLANDS * SMALLEST_ISLAND))
 
 
 def describe_bound(energy: float, lower_bound: float, best_energy: float, heat: float) -> str:
@@ -59,9 +66,10 @@ def _bound(config: Config, problem: pdajax.Problem, solution: pdajax.Solution, n
 
 
 def _gap(config: Config, problem: pdajax.Problem, solution: pdajax.Solution) -> Finding:
-    if solution.state.dual is None:
-        return Finding(None, f"none, as the solver {config.solver.name!r} keeps no dual")
-    found = pdajax.certify(problem, solution, key=keys_of(config)[2])
+    try:
+        found = pdajax.certify(problem, solution, key=keys_of(config)[2], num_steps=GAP_STEPS)
+    except ValueError as error:  # the solver has no dual, or the particles are too few
+        return Finding(None, f"none. {error}")
     figures = {"gap": files.finite(found.gap), "stderr": files.finite(found.stderr), "mixed": bool(found.mixed)}
     if not found.mixed:
         return Finding(figures, "none, as its chains have not mixed. A larger lambda2 helps them.")
@@ -81,6 +89,6 @@ def certify(config: Config, dataset: Dataset, problem: pdajax.Problem, solution:
         return {"bound": Finding(None, f"skipped, as it would take longer than {FITS} fits. {advice}")}
     findings = {"bound": _bound(config, problem, solution, steps)}
     particles = config.model.num_particles
-    if FITS * work >= steps * max(particles, BLOCK) + GAP_GRADIENTS * particles:
+    if FITS * work >= steps * max(particles, BLOCK) + _gap_work(particles):
         findings["certificate"] = _gap(config, problem, solution)
     return findings

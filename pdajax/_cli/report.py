@@ -52,9 +52,9 @@ def report(
     findings = certify(config, dataset, problem, solution)
     figures = {"certificate": None} | {name: finding.figures for name, finding in findings.items()}
     last = {name: files.finite(values[-1]) for name, values in trace.items()}
-    metrics = {"task": dataset.task, f"test_{dataset.score_name}": last["test_score"], "status": status.name}
-    metrics |= {"steps": steps, **last, "diagnosis": diagnosis, **figures, "sweep_winner": winner}
-    files.write_json(folder / files.METRICS, metrics)
+    outcome = {"task": dataset.task, f"test_{dataset.score_name}": last["test_score"], "status": status.name}
+    details = {"steps": steps, **last, "diagnosis": diagnosis, **figures, "sweep_winner": winner}
+    files.write_json(folder / files.METRICS, {**outcome, **details})
     lower_bound = (figures["bound"] or {}).get("lower_bound")
     _draw(replace(solution, trace=trace), dataset.score_name, lower_bound, folder / files.CURVES)
     print(*(f"{name}: {finding.words}" for name, finding in findings.items()), f"wrote {folder}", sep="\n")

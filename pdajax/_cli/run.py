@@ -88,6 +88,7 @@ def _resumed(options: argparse.Namespace) -> Iterator[tuple[Config, Dataset, Rec
 
 
 def _fit(config: Config, dataset: Dataset, record: Record, folder: Path) -> int:
+    (folder / files.METRICS).unlink(missing_ok=True)  # which only a finished run has
     winner = None
     if given(config.sweep):
         winner = sweep.best_member(config, dataset, folder, record.stamp)

@@ -40,10 +40,10 @@ def _extended(before: pdajax.Solution, more: pdajax.Solution) -> pdajax.Solution
     """`more`, with one row of trace for each step since the run began."""
     taken = int(more.state.step) - int(before.state.step)
     rows = max(taken, not before.trace)  # a run that failed at its first step has the figures of its start
-    trace = {name: np.asarray(values)[:rows] for name, values in more.trace.items()}
-    return replace(
-        more, trace={name: np.concatenate([before.trace.get(name, new[:0]), new]) for name, new in trace.items()}
-    )
+    trace: dict[str, Any] = {name: np.asarray(values)[:rows] for name, values in more.trace.items()}
+    if before.trace:
+        trace = {name: np.concatenate([before.trace[name], values]) for name, values in trace.items()}
+    return replace(more, trace=trace)
 
 
 def train(
