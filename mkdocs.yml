@@ -8,7 +8,7 @@ hooks: [docs/formulas.py]
 exclude_docs: |
   *.py
   __pycache__/
-markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences, pymdownx.snippets: {check_paths: true}]
 validation:
   anchors: warn
   omitted_files: warn
@@ -28,6 +28,8 @@ plugins:
             docstring_options: {warn_missing_types: false, returns_multiple_items: false}
 nav:
   - Getting started: index.md
+  - Stating a problem: objectives.md
+  - Gallery: gallery.md
   - The method: method.md
   - Choosing:
       - λ₁, λ₂ and the particles: tuning.md
@@ -42,7 +44,7 @@ nav:
       - Sweeps: sweeps.md
       - Checkpoints: checkpoints.md
       - Devices and machines: devices.md
-      - Not only networks: examples.md
+      - A solver of your own: examples.md
   - Reference:
       - API: api.md
       - Config keys: config.md

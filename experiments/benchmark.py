@@ -12,7 +12,7 @@ import jax
 import pdajax
 
 # "scaling" runs first, as its child process inherits this one's peak memory.
-PARTS = "scaling", "steps", "sweep", "accuracy", "status", "bounds", "certificate", "entropy", "estimators"
+PARTS = "scaling", "steps", "sweep", "accuracy", "status", "bounds", "certificate", "entropy", "estimators", "gallery"
 
 
 def main() -> None:

@@ -52,7 +52,8 @@ def particles(particles: PyTree, exact: Exact | None = None, *, weights: Any = N
     if theta.shape[1] == 1:
         ax.hist(theta[:, 0], bins=50, weights=weights, density=True, color="C1", alpha=0.6)
         if exact is not None:
-            ax.plot(exact.grid, exact.density, scalex=False)
+            ax.set_xlim(ax.get_xlim())  # the grid reaches far beyond the particles
+            ax.plot(exact.grid, exact.density)
         return ax
     areas = DOT_AREA * weights / (weights.mean() or 1)
     ax.scatter(theta[:, 0], theta[:, 1], s=areas, color="C1", linewidths=0, zorder=2)
