@@ -40,7 +40,8 @@ class Cloud:
     def __init__(self, guide: Objective, judge: Objective, theta: Array, weights: Array | None) -> None:
         self.guide, self.judge, self.space = guide, judge, guide.space
         self.masses = jnp.full_like(theta[:, 0], 1 / len(theta)) if weights is None else weights
-        self.shares = self.masses if weights is None else weights / weights.sum()
+        # A free mass may be 0 in all.
+        self.shares = self.masses if weights is None else jnp.nan_to_num(weights / weights.sum())
         self.origin = joined(theta, jnp.zeros_like(theta[:, :1]))
         [self.centre] = self._means(theta)
         offsets = jnp.where(self.space.free[None], theta - self.centre, 0)

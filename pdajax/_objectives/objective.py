@@ -121,8 +121,9 @@ class Objective(abc.ABC):
         """`λ₁·E r` above the lowest value of `λ₁·r` in sight, so that a constant in `r` counts for nothing."""
         penalties = self.penalties(theta)
         lowest = jnp.fmin(penalties.min(), self.penalties(self.space.project(0 * theta[:1]))[0])
-        lowest = 0 if self.free_mass else jnp.where(jnp.isfinite(lowest), lowest, penalties.min())
-        return self.lambda1 * mean_over(penalties - lowest, weights)
+        lowest = jnp.zeros_like(lowest) if self.free_mass else jnp.where(jnp.isfinite(lowest), lowest, penalties.min())
+        rounding = jnp.finfo(theta.dtype).eps * jnp.abs(lowest)
+        return self.lambda1 * jnp.maximum(mean_over(penalties - lowest, weights), rounding)
 
     def stiffness(self, theta: Array, weights: Array | None = None) -> Array:
         """What the risk's curvature charges for drawing the particles a tenth of the way to their mean."""
