@@ -11,7 +11,6 @@ from jax.tree_util import Partial
 from scipy import special, stats
 
 import pdajax
-from benchmarks.certificate import true_gap
 from grids import square
 from pdajax import losses, quadrature
 from pdajax._diagnostics.conjugate import tangent_point
@@ -25,27 +24,29 @@ def held(particles, dual):
     return SimpleNamespace(particles=particles, state=SimpleNamespace(dual=dual))
 
 
-@pytest.mark.parametrize(("row", "shrink"), [(ROWS[0], 0.5), (ROWS[3], 1.0)])
-def test_certificate_covers_the_true_gap(row, shrink):
-    problem, seeds = row.task[0], 20
-    dual = shrink * quadrature.solve(problem, like=LIKE).dual
-    found = [pdajax.certify(problem, held(start(count=64), dual), key=jax.random.key(seed)) for seed in range(seeds)]
-    errors, stderr = np.array([(one.gap - true_gap(problem, dual), one.stderr) for one in found]).T
-    assert np.sum(np.abs(errors) <= 2 * stderr) >= stats.binom.ppf(1e-3, seeds, 0.95)
-    assert all(one.mixed for one in found)
-    assert_mean(errors, 0)
-
-
 def wells(steepness, tilt, theta):
-    return steepness * (theta[0] ** 2 - 4) ** 2 + tilt * theta[0] + theta[1] ** 2
+    """One well or two, in one program. With no steepness it is the default regulariser."""
+    return steepness * (theta[0] ** 2 - 4) ** 2 + (steepness == 0) * theta[0] ** 2 + tilt * theta[0] + theta[1] ** 2
 
 
 def in_wells(steepness, tilt, right):
-    """`right` of 128 particles in one of two wells, and the rest in the other."""
+    """`right` of 128 particles at +2, and the rest at −2."""
+    particles = np.array([[2.0, 0.0]] * right + [[-2.0, 0.0]] * (128 - right))
     problem = dataclasses.replace(PROBLEM, regularizer=Partial(wells, steepness, tilt))
-    return problem, np.array([[2.0, 0.0]] * right + [[-2.0, 0.0]] * (128 - right))[
-        np.random.default_rng(0).permutation(128)
-    ]
+    return problem, np.random.default_rng(0).permutation(particles)
+
+
+@pytest.mark.parametrize("shrink", [0.5, 1.0])
+def test_certificate_covers_the_true_gap(shrink):
+    (problem, particles), seeds, grid = in_wells(0.0, 0.0, 64), 20, square(9, 201)
+    dual, h = shrink * quadrature.solve(PROBLEM, like=LIKE).dual, np.tanh(grid @ X.T)
+    z = special.softmax(-h @ dual / 32 / 0.01 - (grid**2).sum(axis=1)) @ h
+    keys = jax.random.split(KEY, seeds)
+    found = [pdajax.certify(problem, held(particles, dual), key=key, num_steps=400) for key in keys]
+    errors, stderr = np.array([(one.gap - np.mean((z - Y - dual) ** 2) / 2, one.stderr) for one in found]).T
+    assert np.sum(np.abs(errors) <= 2 * stderr) >= stats.binom.ppf(1e-3, seeds, 0.95)
+    assert all(one.mixed for one in found)
+    assert_mean(errors, 0)
 
 
 @pytest.mark.parametrize(("tilt", "right"), [(0.0, 96), (0.0, 128), (5.0, 128)])
@@ -74,13 +75,17 @@ def test_the_optimum_of_a_users_regularizer_has_no_gap():
     assert_mean(wells(0.05, 1.0, found.particles.T), exact.regularizer)
 
 
-def test_a_weighted_problem_on_a_sphere(strict):
+def test_weighted_labels_on_a_sphere(strict):
     shares, angles = np.random.default_rng(0).exponential(size=32), np.linspace(0, 2 * np.pi, 1000, endpoint=False)
-    problem = dataclasses.replace(PROBLEM, sample_weight=shares, domain=pdajax.domains.Sphere(), lambda1=0, lambda2=0.1)
-    shares, dual, h = shares / shares.mean(), -0.5 * Y, np.tanh(np.stack([np.cos(angles), np.sin(angles)], 1) @ X.T)
+    problem = dataclasses.replace(
+        ROWS[3].task[0], sample_weight=shares, domain=pdajax.domains.Sphere(), lambda1=0, lambda2=0.1
+    )
+    shares, y, h = shares / shares.mean(), problem.data[1], np.tanh(np.stack([np.cos(angles), np.sin(angles)], 1) @ X.T)
+    dual = -0.2 * y
     z = special.softmax(-h @ (shares * dual) / 32 / 0.1) @ h
+    truth = np.mean(shares * (np.logaddexp(0, -y * z) - special.entr([0.2, 0.8]).sum() - dual * z))
     found = pdajax.certify(problem, held(start(problem, 64), dual), key=KEY)
-    assert found.mixed and abs(found.gap - np.mean(shares * (z - Y - dual) ** 2) / 2) < 4 * found.stderr < found.gap / 3
+    assert found.mixed and abs(found.gap - truth) < 4 * found.stderr < truth / 3
 
 
 def test_a_mixture_whose_densities_underflow():

@@ -108,7 +108,7 @@ def test_a_run_in_the_wrong_well_is_exposed_under_jit():
     x = np.random.default_rng(0).normal(size=(64, 1))
     y = 0.8 * np.tanh(x[:, 0])
     problem = dataclasses.replace(PROBLEM, data=(x, y), lambda1=1.0, regularizer=double_well)
-    found = jax.jit(bound_from)(problem, -1 + 0.01 * jax.random.normal(KEY, (300, 1)))
+    found = jax.jit(bound_from)(problem, -1 + 0.01 * jax.random.normal(KEY, (400, 1)))
     assert -1e-5 < found.lower_bound <= 0 <= found.best_energy < 1e-5 and found.energy > 0.5
     np.testing.assert_allclose(found.weights @ (found.particles[:, 0] > 0), 0.9, atol=1e-3)
 

@@ -41,14 +41,14 @@ class _Descent(NamedTuple):
     bends: Array  # the changes in the gradient that they made
     trust: Array  # the share of the quasi-Newton step to take
     idle: Array
-    count: Array
+    taken: Array  # steps
 
 
 def _dot(a: Array, b: Array) -> Array:
     return per_row(row_sums(a * b), a)
 
 
-def _ratio(a: Array, b: Array, otherwise: Array | float = 0.0) -> Array:
+def _ratio(a: Array | float, b: Array, otherwise: Array | float = 0.0) -> Array:
     return jnp.where(b > 0, a / b, otherwise)
 
 
@@ -81,7 +81,7 @@ def minimize(landscape: Landscape, x: Array, num_steps: Array | int, *, memory: 
         return landscape.confine(at.x + jnp.nan_to_num(jnp.minimum(room, 1) * step))
 
     def advance(at: _Descent) -> _Descent:
-        x = jnp.where(at.count == 0, at.x, propose(at))  # the first pass only evaluates the start
+        x = jnp.where(at.taken == 0, at.x, propose(at))  # the first pass only evaluates the start
         value, gradient = landscape.evaluate(x)
         value, move = per_row(value, x), x - at.x
         bend = jnp.where(landscape.held(x, gradient) & (move == 0), 0, gradient - at.gradient)
@@ -101,15 +101,15 @@ def minimize(landscape: Landscape, x: Array, num_steps: Array | int, *, memory: 
             gradient=jnp.where(better, gradient, at.gradient),
             moves=remember(at.moves, move),
             bends=remember(at.bends, bend),
-            trust=jnp.where(at.count == 0, 1, jnp.where(better, grown, at.trust / STRETCH)),
+            trust=jnp.where(at.taken == 0, 1, jnp.where(better, grown, at.trust / STRETCH)),
             idle=jnp.where(gained & better, 0, at.idle + 1),
-            count=at.count + 1,
+            taken=at.taken + 1,
         )
 
     def unfinished(at: _Descent) -> Array:
-        return (at.count < jnp.maximum(num_steps, 1)) & (at.idle < PATIENCE).any()
+        return (at.taken < jnp.maximum(num_steps, 1)) & (at.idle < PATIENCE).any()
 
     one, none = per_row(jnp.ones(len(x), x.dtype), x), jnp.zeros((memory, *x.shape), x.dtype)
     start = _Descent(x, jnp.inf * one, jnp.zeros_like(x), none, none, one, jnp.zeros_like(one, int), jnp.asarray(0))
     end = lax.while_loop(unfinished, advance, start)
-    return Minima(end.x, end.value.reshape(-1), end.count)
+    return Minima(end.x, end.value.reshape(-1), end.taken)
