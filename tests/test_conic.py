@@ -80,7 +80,7 @@ def test_signed_spikes_are_found_and_certified(seed, strict):
 def test_a_cost_too_high_for_any_spike_leaves_no_mass():
     problem, particles = deconvolution(np.array([1.0]), np.array([1.0]), 2.0)
     solution = pdajax.solve(problem, SOLVER, particles, num_steps=4, key=KEY)
-    assert not solution.weights.any()
+    assert solution.status == pdajax.Status.OK and not solution.weights.any()
     np.testing.assert_allclose(pdajax.certify_energy(problem, solution, key=KEY).lower_bound, 0.5, rtol=1e-5)
 
 
