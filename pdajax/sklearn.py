@@ -13,13 +13,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, validate_data
 
 from pdajax._driver.solve import solve
-from pdajax._solvers.mfld import MFLD
+from pdajax._solvers.augmented import AugmentedPDA
 from pdajax._tabular.cells import Source, kind_of, numbers, parse
 from pdajax._tabular.columns import fit_columns
 from pdajax._tabular.encoding import Targets, describe_unfamiliar, encode, kinds_of
 from pdajax._tabular.host import outputs_on_host
 from pdajax._tabular.model import NUM_STEPS, TOLERANCE, Model
-from pdajax._tabular.search import with_lambdas
+from pdajax._tabular.search import search_lambdas
 
 __all__ = ["MeanFieldClassifier", "MeanFieldRegressor"]
 
@@ -82,13 +82,13 @@ class _MeanField(BaseEstimator):
     ) -> None:
         """
         Args:
-            solver: Any solver of `pdajax.solve`. `None` is `MFLD()`.
+            solver: Any solver of `pdajax.solve`. `None` is `AugmentedPDA()`.
             num_steps: The most outer steps. `PDA()` takes shorter steps than the others, and needs some 2,000.
             tolerance: Stop once going on would lower the objective by less than this share. `None` takes every step.
             num_particles: The width of the network.
             lambda1: The weight of the regulariser. `None` is `0.2/n` for classification, with `n` the number of
-                rows, or the sum of their weights, and at least 100. A regression starts at `2/n`, and triples it
-                while that helps on held-out rows.
+                rows, or the sum of their weights, and at least 100. A regression starts at `2/n`, and multiplies
+                or divides it by 3 while that helps on held-out rows.
             lambda2: The weight of the negative entropy. `None` is `lambda1/50`.
             scale: The bound on a neuron's output, and so on standardised predictions and on logits.
             random_state: An integer, a NumPy `RandomState`, or `None`.
@@ -131,10 +131,14 @@ class _MeanField(BaseEstimator):
         model = Model(scale=self.scale, num_particles=self.num_particles, lambda1=self.lambda1, lambda2=self.lambda2)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         for_start, for_run, for_search = jax.random.split(jax.random.key(seed), 3)
-        x, y, solver = encode(self._columns, table), targets.encode(y), MFLD() if self.solver is None else self.solver
-        model = with_lambdas(model, x, y, targets, solver, self.num_steps, for_search, weights, self.tolerance)
+        x, y = encode(self._columns, table), targets.encode(y)
+        solver = AugmentedPDA() if self.solver is None else self.solver
+        model, warm, _ = search_lambdas(
+            model, x, y, targets, solver, self.num_steps, for_search, weights, self.tolerance
+        )
         self.lambda1_, self.lambda2_ = model.lambda1, model.lambda2
-        problem, particles = model.start(x, y, targets, for_start, weights)
+        problem, drawn = model.start(x, y, targets, for_start, weights)
+        particles = drawn if warm is None else warm
         solution = solve(problem, solver, particles, num_steps=self.num_steps, tolerance=self.tolerance, key=for_run)
         self.solution_ = jax.block_until_ready(solution)
         return self

@@ -22,7 +22,7 @@ from pdajax._cli.resume import reopen
 from pdajax._cli.train import train
 from pdajax._io.atomic import remove_drafts
 from pdajax._tabular.model import NUM_STEPS, TOLERANCE
-from pdajax._tabular.search import with_lambdas
+from pdajax._tabular.search import search_lambdas
 
 DEFAULT = Path(__file__).with_name("breast_cancer.toml")
 
@@ -39,7 +39,9 @@ def _resolved(config: Config, dataset: Dataset) -> Config:
         model = config.model
     else:
         solver, key = pdajax.AugmentedPDA(), keys_of(config)[3]
-        model = with_lambdas(config.model, *dataset.train, dataset.targets, solver, NUM_STEPS, key, tolerance=TOLERANCE)
+        model = search_lambdas(config.model, *dataset.train, dataset.targets, solver, NUM_STEPS, key, None, TOLERANCE)[
+            0
+        ]
     config = replace(
         config,
         model=model,

@@ -2,22 +2,33 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
 from pdajax._driver.solve import solve
+from pdajax._particles import predict_with
 from pdajax._status import ConvergenceWarning
 from pdajax._tabular.encoding import Targets
-from pdajax._tabular.model import Model, score
+from pdajax._tabular.model import Model
+from pdajax._trees import PyTree
 
-FACTORS = 1, 3, 9, 27  # of the default
+FACTOR = 3.0  # between candidates
+FARTHEST = {1: 3, -1: 2}  # how many candidates to try above the default, and below it
 ROWS = range(40, 10_001)  # fewer can't rank the candidates, and more seldom overfit
+ROUGHNESS = 5  # times the final fit's tolerance: enough to rank them
+WORTHWHILE = 0.005  # of R². A smaller λ₁ takes longer to fit, so it must gain this much
 
 
-def with_lambdas(
+class Trial(NamedTuple):
+    model: Model
+    particles: PyTree  # fitted to three quarters of the rows, or `None`
+    error: float  # the mean square on the other quarter, of standardised targets
+
+
+def search_lambdas(
     model: Model,
     x: Any,
     y: Any,
@@ -27,24 +38,38 @@ def with_lambdas(
     key: Array,
     weights: Any = None,
     tolerance: float | None = None,
-) -> Model:
-    """The model with both λ set. A regression's unset λ₁ is raised for as long as the held-out risk falls."""
+) -> Trial:
+    """The model with both λ set. A regression's unset λ₁ goes up, or else down, while the held-out error falls.
+
+    Each fit starts from the particles of the best so far, and the final fit can start from those returned.
+    """
     num_rows = len(y) if weights is None else float(weights.sum())  # a row of weight 2 counts as two
     default = model.resolved(num_rows, targets)
     if model.lambda1 is not None or targets.num_classes or len(y) not in ROWS:
-        return default
+        return Trial(default, None, np.nan)
     for_rows, for_start, for_run = jax.random.split(key, 3)
-    held, kept = np.split(np.asarray(jax.random.permutation(for_rows, len(y))), [len(y) // 4])
+    order = np.random.default_rng(np.asarray(jax.random.key_data(for_rows))).permutation(len(y))
+    held, kept = np.split(order, [len(y) // 4])
     kept = np.resize(kept, len(y))  # some twice, so that these fits share the final one's compilation
     kept_weights, held_weights = (None, None) if weights is None else (weights[kept], weights[held])
-    best, lowest = default, np.inf
-    for factor in FACTORS:
-        trial = replace(model, lambda1=factor * float(default.lambda1 or 0)).resolved(num_rows, targets)
-        problem, particles = trial.start(x[kept], y[kept], targets, for_start, kept_weights)
+    rough = tolerance and ROUGHNESS * tolerance
+
+    def fit(power: int, start: PyTree) -> Trial:
+        trial = replace(model, lambda1=FACTOR**power * float(default.lambda1 or 0)).resolved(num_rows, targets)
+        problem, drawn = trial.start(x[kept], y[kept], targets, for_start, kept_weights)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            fitted = solve(problem, solver, particles, num_steps=num_steps, tolerance=tolerance, key=for_run).particles
-        risk = float(score(targets, problem.neuron, fitted, x[held], y[held], held_weights)[1])
-        if not risk < lowest:
+            start = drawn if start is None else start
+            fitted = solve(problem, solver, start, num_steps=num_steps, tolerance=rough, key=for_run).particles
+        errors = np.asarray(predict_with(problem.neuron, fitted, x[held])) - y[held]
+        return Trial(trial, fitted, float(np.average(errors**2, weights=held_weights)))
+
+    best = first = fit(0, None)
+    for direction, margin in (1, 0.0), (-1, WORTHWHILE):
+        for distance in range(1, FARTHEST[direction] + 1):
+            trial = fit(direction * distance, best.particles)
+            if not trial.error < best.error - margin:
+                break
+            best = trial
+        if best is not first:
             break
-        best, lowest = trial, risk
     return best
