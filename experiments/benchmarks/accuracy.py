@@ -1,115 +1,171 @@
-"""Wall time to come within 2%, and 5%, of the lowest energy that any method reaches."""
+"""Wall time to come within 2% of the best energy known, with the heat added, on eight tasks and three seeds."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jax import Array, lax
 
 import pdajax
 import tasks
-from benchmarks.measure import header, row, seconds
+from benchmarks import peers
+from benchmarks.measure import geometric_mean, header, row, seconds
 
-Method = Callable[[int], Any]  # the number of steps ↦ the energy after each
-Trial = tuple[Method, np.ndarray]
-
-MARGINS = 0.02, 0.05
-
-
-@functools.partial(jax.jit, static_argnums=(3, 4))
-def by_hand(problem: pdajax.Problem, particles: Any, step: float, adam: bool, steps: int) -> Array:
-    """What people write: the energy's gradient in a scan, with Langevin noise or with Adam."""
-    (x, y), count = problem.data, len(jax.tree.leaves(particles)[0])
-    optimiser = optax.adam(step) if adam else optax.sgd(step * count)
-
-    def energy(theta: Any) -> Array:
-        if isinstance(theta, dict):
-            z = 10 * jnp.tanh(x @ theta["b"].T + theta["c"]) @ jnp.tanh(theta["a"]) / count
-        else:
-            z = jnp.tanh(x @ theta.T).mean(axis=1)
-        penalty = sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(theta)) / count
-        return jax.vmap(problem.loss)(z, y).mean() + problem.lambda1 * penalty
-
-    def body(carry: tuple[Any, Any], key: Array) -> tuple[tuple[Any, Any], Array]:
-        value, gradient = jax.value_and_grad(energy)(carry[0])
-        updates, state = optimiser.update(gradient, carry[1])
-        if not adam:
-            noise = optax.tree.random_like(key, updates)
-            updates = optax.tree.add_scale(updates, jnp.sqrt(2 * step * problem.lambda2), noise)
-        return (optax.apply_updates(carry[0], updates), state), value
-
-    return lax.scan(body, (particles, optimiser.init(particles)), jax.random.split(jax.random.key(1), steps))[1]
+MARGIN = 0.02
+STEPS = 120  # of `AugmentedPDA()`
+BUDGETS = {"MFLD()": 16, "Adam": 20, "noisy descent": 40}  # times the gradients that `AugmentedPDA()` needed
+ADAM_RATES = 0.1, 0.03, 0.3
 
 
-def steps_to(energies: np.ndarray, goal: float) -> float:
-    return float(np.argmax(energies <= goal) + 1) if (energies <= goal).any() else np.inf
+class Case(NamedTuple):
+    task: Callable[[], tasks.Task]
+    particles: int
 
 
-def try_grid(make: Callable[[float], Method], grid: list[float], steps: int, goal: float) -> list[Trial]:
-    """Once a step size has reached the goal, no later one runs much longer than it took."""
-    trials = []
-    for step in grid:
-        energies = np.nan_to_num(make(step)(steps), nan=np.inf)
-        trials.append((make(step), energies))
-        steps = int(min(steps, 1.1 * steps_to(energies, goal) + 1))
-    return trials
+CASES = {
+    "Circles": Case(tasks.circles, 512),
+    "Friedman": Case(tasks.friedman, 512),
+    "Breast cancer": Case(tasks.breast_cancer, 512),
+    "Teacher": Case(tasks.teacher, 512),
+    "Diabetes": Case(tasks.diabetes, 512),
+    "Concrete": Case(tasks.concrete, 128),
+    "Power plant": Case(tasks.power_plant, 128),
+    "Digits": Case(tasks.digits, 128),
+}
 
 
-def try_all(task: tasks.Task, budget: int, grid: list[float]) -> dict[str, list[Trial]]:
-    """Our solvers get about `budget` gradients, and the peer three times that for each step size."""
-    problem, like = task
-    particles = pdajax.init_particles(problem, like=like, num_particles=512, key=jax.random.key(0))
-    on_device = jax.device_put(problem)
-
-    def ours(solver: Any, steps: int) -> list[Trial]:
-        def method(steps: int) -> np.ndarray:
-            solution = pdajax.solve(problem, solver, particles, num_steps=steps, key=jax.random.key(1))
-            return tasks.energy(problem, solution)
-
-        return [(method, method(steps))]
-
-    def theirs(adam: bool, step: float) -> Method:
-        return lambda steps: by_hand(on_device, particles, step, adam, steps)
-
-    trials = {
-        "MFLD": ours(pdajax.MFLD(), budget // 11),
-        "PDA": ours(pdajax.PDA(), budget // 3),
-        "EFP": ours(pdajax.EFP(), budget // 3),
-    }
-    goal = (1 + min(MARGINS)) * min(runs[0][1].min() for runs in trials.values())
-    return trials | {
-        "peer": try_grid(functools.partial(theirs, False), grid, 3 * budget, goal),
-        "Adam": try_grid(functools.partial(theirs, True), [0.1, 0.03, 0.3][: len(grid)], budget // 5, goal),
-    }
+class Race(NamedTuple):
+    steps: int  # to the goal, or else all that it was given
+    arrived: bool
+    lowest: float
 
 
-def compare(name: str, trials: dict[str, list[Trial]], margin: float) -> None:
-    """Time each method's best trial, up to the step where it first comes within `margin` of the lowest energy."""
-    # With no entropy, Adam solves another problem, whose energy is lower.
-    lowest = min(curve.min() for key, runs in trials.items() if key != "Adam" for _, curve in runs)
-    goal = (1 + margin) * lowest
-    best = {key: min(runs, key=lambda run: (steps_to(run[1], goal), run[1].min())) for key, runs in trials.items()}
-    needed = {key: steps_to(curve, goal) for key, (_, curve) in best.items()}
-    calls = {key: functools.partial(best[key][0], int(steps)) for key, steps in needed.items() if steps < np.inf}
-    times = dict(zip(calls, seconds(*calls.values()), strict=True))
-    cells = [times.get(key, f"ends {curve[-1] / lowest - 1:.1%} above") for key, (_, curve) in best.items()]
-    ratio = f"{times['peer'] / times['MFLD']:.1f}" if times.keys() >= {"peer", "MFLD"} else "–"
-    row(name, f"{lowest:.4g}", f"{margin:.0%}", *cells, ratio)
+def race(pieces: Iterator[np.ndarray], goal: float, most: int) -> Race:
+    """Follow a curve of energies until it reaches the goal, diverges or has taken `most` steps."""
+    curve = np.empty(0)
+    while len(curve) < most and not (curve <= goal).any() and np.isfinite(curve).all():
+        curve = np.append(curve, next(pieces))[:most]
+    arrived = bool((curve <= goal).any())
+    return Race(int(np.argmax(curve <= goal)) + 1 if arrived else most, arrived, curve.min())
+
+
+def best_rate(curves: Callable[[float], Iterator[np.ndarray]], rates: Any, goal: float, most: int) -> float:
+    """The rate that arrives soonest, or else gets lowest. Once one has arrived, no later one runs longer."""
+    results = {}
+    for rate in rates:
+        results[rate] = race(curves(rate), goal, most)
+        most = results[rate].steps
+    return min(
+        results, key=lambda rate: results[rate].steps if results[rate].arrived else 1e9 + results[rate].lowest * 1e6
+    )
+
+
+@dataclass
+class Study:
+    """One task. `count` finds how many steps each method needs, and `time` then times them."""
+
+    name: str
+    case: Case
+    seeds: int
+    steps: int
+
+    def __post_init__(self) -> None:
+        self.problem, like = self.case.task()
+        self.on_device, self.keys = jax.device_put(self.problem), [jax.random.key(s) for s in range(self.seeds)]
+        draw = functools.partial(pdajax.init_particles, self.problem, like=like, num_particles=self.case.particles)
+        self.starts = [draw(key=jax.random.fold_in(key, 1)) for key in self.keys]
+        self.heat = sum(leaf.size for leaf in jax.tree.leaves(like)) * self.problem.lambda2 / 2
+        self.races: dict[str, list[Race]] = {}
+
+    def solve(self, solver: Any, seed: int, steps: int) -> pdajax.Solution:
+        return pdajax.solve(self.problem, solver, self.starts[seed], num_steps=steps, key=self.keys[seed])
+
+    def mfld_curves(self, seed: int) -> Iterator[np.ndarray]:
+        solution = self.solve(pdajax.MFLD(), seed, 50)
+        while True:
+            yield tasks.energy(self.problem, solution)
+            solution = pdajax.resume(self.problem, pdajax.MFLD(), solution.state, num_steps=50)
+
+    def peer_curves(self, adam: bool, seed: int, rate: float) -> Iterator[np.ndarray]:
+        """Adam has no temperature, so the heat is added to its energy."""
+        curves = peers.curves(self.on_device, self.starts[seed], self.keys[seed], rate, adam=adam)
+        return (curve + adam * self.heat for curve in curves)
+
+    def count(self) -> None:
+        runs = [self.solve(pdajax.AugmentedPDA(), seed, self.steps) for seed in range(self.seeds)]
+        curves = [tasks.energy(self.problem, run) for run in runs]
+        self.ends = np.array([curve[-10:].mean() for curve in curves])
+        found = pdajax.certify_energy(self.problem, runs[int(self.ends.argmin())], key=self.keys[0])
+        self.best = min(float(found.best_energy) + self.heat, self.ends.min())
+        goal = (1 + MARGIN) * self.best
+        ours = self.races["AugmentedPDA()"] = [race(iter([curve]), goal, self.steps) for curve in curves]
+        self.gradients = np.median([run.trace["grad_evals"][r.steps - 1] for run, r in zip(runs, ours, strict=True)])
+        most = {name: int(times * self.gradients) for name, times in BUDGETS.items()}
+        seeds = range(self.seeds)
+        self.races["MFLD()"] = [race(self.mfld_curves(seed), goal, most["MFLD()"] // 11) for seed in seeds]
+        # Descent is stable up to 2/Λ, and MFLD's step of 1/√Λ says about where that is.
+        limit = 2 * float(self.solve(pdajax.MFLD(), 0, 30).trace["step_size"][-1]) ** 2
+        for name, adam, rates in (
+            ("Adam", True, ADAM_RATES),
+            ("noisy descent", False, limit * 2.0 ** np.r_[0, -0.5, 0.5, -1]),
+        ):
+            rate = best_rate(
+                functools.partial(self.peer_curves, adam, 0), rates, goal, most[name] // (2 if adam else 8)
+            )
+            self.races[name] = [race(self.peer_curves(adam, seed, float(rate)), goal, most[name]) for seed in seeds]
+
+    def time(self) -> dict[str, float]:
+        """Seconds for each method's median number of steps. A long run is timed on its first part."""
+        steps = {name: int(np.median([r.steps for r in races])) for name, races in self.races.items()}
+        short = min(steps["MFLD()"], 40)
+
+        def peer(adam: bool) -> Callable[[], Any]:
+            carry = peers.begin(self.starts[0], self.keys[0], adam=adam)
+            return lambda: peers.chunk(self.on_device, carry, 0.01, adam=adam)
+
+        ours, once, mfld, adam, descent = seconds(
+            lambda: self.solve(pdajax.AugmentedPDA(), 0, steps["AugmentedPDA()"]),
+            lambda: self.solve(pdajax.MFLD(), 0, 1),
+            lambda: self.solve(pdajax.MFLD(), 0, short),
+            peer(True),
+            peer(False),
+            rounds=2,
+        )
+        self.overhead = once / ours
+        return {
+            "AugmentedPDA()": ours,
+            "MFLD()": once + (mfld - once) * (steps["MFLD()"] - 1) / max(short - 1, 1),
+            "Adam": adam * steps["Adam"] / peers.CHUNK,
+            "noisy descent": descent * steps["noisy descent"] / peers.CHUNK,
+        }
+
+    def cell(self, name: str, value: str) -> str:
+        """With how far above the best it stayed, if most seeds never arrived."""
+        races = self.races[name]
+        if 2 * sum(r.arrived for r in races) > len(races):
+            return value
+        return f"{value} (+{np.median([r.lowest for r in races]) / self.best - 1:.1%})"
+
+
+def report(studies: list[Study]) -> None:
+    header("task", "best + heat", "ends above it", "gradients", "seconds", *(f"{name} ÷ that" for name in BUDGETS))
+    ratios = []
+    for study in studies:
+        times = study.time()
+        ours = times["AugmentedPDA()"]
+        ratios.append([times[name] / ours for name in BUDGETS])
+        cells = itertools.starmap(study.cell, zip(BUDGETS, (f"{ratio:.1f}" for ratio in ratios[-1]), strict=True))
+        above, own = f"{study.ends.mean() / study.best - 1:.1%}", study.cell("AugmentedPDA()", f"{ours:.2g}")
+        row(study.name, f"{study.best:.4g}", above, int(study.gradients), own, *cells)
+    row("Geometric mean", "", "", "", "", *(f"{geometric_mean(column):.1f}" for column in np.transpose(ratios)))
 
 
 def main(quick: bool) -> None:
-    header("task", "lowest energy", "within", "MFLD()", "PDA()", "EFP()", "noisy GD", "Adam", "MFLD's speed-up")
-    cases = {  # each grid has the peer's best step size inside it, not at an end
-        "Circles": (tasks.circles(), 6000, [0.35, 0.25, 0.5, 0.18]),
-        "Friedman": (tasks.friedman(), 10000, [0.09, 0.125, 0.18, 0.0625]),
-        "breast cancer": (tasks.breast_cancer(), 6000, [2.8, 2.0, 4.0]),
-        "teacher": (tasks.teacher(), 6000, [5.6, 4.0, 8.0, 2.8]),
-    }
-    for name, case in ({"planar": (tasks.planar(), 100, [1.0])} if quick else cases).items():
-        trials = try_all(*case)
-        for margin in MARGINS:
-            compare(name, trials, margin)
+    cases = {"Planar": Case(tasks.planar, 64)} if quick else CASES
+    studies = [Study(name, case, *((1, 10) if quick else (3, STEPS))) for name, case in cases.items()]
+    for study in studies:
+        study.count()
+    report(studies)

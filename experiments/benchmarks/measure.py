@@ -39,3 +39,7 @@ def random_problem(examples: int, particles: int, size: int) -> tuple[pdajax.Pro
         neuron=tanh_neuron, loss=pdajax.losses.squared, data=(x / size**0.5, y), lambda1=0.01, lambda2=0.01
     )
     return problem, pdajax.init_particles(problem, like=x[0], num_particles=particles, key=jax.random.key(1))
+
+
+def geometric_mean(ratios: Any) -> float:
+    return float(np.exp(np.mean(np.log(ratios))))
