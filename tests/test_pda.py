@@ -46,7 +46,9 @@ def test_is_the_published_update():
     np.testing.assert_allclose(solution.trace["regularizer"][-1], (theta**2).sum(axis=1).mean(), rtol=1e-5)
 
 
-@pytest.mark.parametrize("solver", [pdajax.PDA(), pdajax.MFLD()], ids=["PDA", "MFLD"])
+@pytest.mark.parametrize(
+    "solver", [pdajax.PDA(), pdajax.MFLD(), pdajax.AugmentedPDA()], ids=["PDA", "MFLD", "augmented"]
+)
 @pytest.mark.parametrize("row", ROWS)
 def test_untuned_reaches_the_reference(row, solver):
     solution = tasks.run(row.task, solver, 1000, KEY, 1024)

@@ -10,7 +10,7 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 import pdajax
-from pdajax import EFP, MFLD, PDA, GradientDescent, KineticLangevin, Langevin, Status
+from pdajax import EFP, MFLD, PDA, AugmentedPDA, GradientDescent, KineticLangevin, Langevin, Status
 from released import STREAM
 from support import KEY, PROBLEM, ROWS, assert_mean, assert_optimal, assert_stationary, short_run, start
 
@@ -24,6 +24,7 @@ CASES = {
     "batch": (PROBLEM, PDA(batch_size=8)),
     "both batches": (PROBLEM, PDA(batch_size=8, inner_batch_size=8, sampler=KineticLangevin())),
     "stream": (STREAM, PDA(history=2 * STEPS)),
+    "augmented": (PROBLEM, AugmentedPDA()),
     "EFP": (PROBLEM, EFP()),
     "MFLD, annealed batches": (PROBLEM, MFLD(sampler=Langevin(), batch_size=8, anneal=lambda t: 1 + 5 * 0.9**t)),
     "MFLD stream": (STREAM, MFLD()),
@@ -51,6 +52,11 @@ def test_contract(name, tmp_path):
         joined = np.concatenate([half.trace[entry], rest.trace[entry]])
         np.testing.assert_allclose(joined[:5], whole.trace[entry][0, :5], rtol=1e-4)
         np.testing.assert_allclose(joined, whole.trace[entry][0], rtol=0.02)  # rounding grows over a long run
+
+
+@pytest.mark.parametrize("solver", [EFP(step_size=0.05), AugmentedPDA(batch_size=8)], ids=["EFP", "AugmentedPDA"])
+def test_other_options_reach_the_optimum(solver):
+    assert_optimal(pdajax.solve(PROBLEM, solver, start(count=COUNT), num_steps=3 * STEPS, key=KEY).particles)
 
 
 def test_a_full_history_stops_the_run():
