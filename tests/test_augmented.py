@@ -80,7 +80,7 @@ def test_two_distant_wells_get_their_shares(solver, steps):
     samples = np.r_[random.normal(-1.5, 0.5, 60), random.normal(1.5, 0.5, 140)]
     problem = pdajax.Problem(neuron=density, loss=log_loss, data=(samples, None), lambda1=5e-4, lambda2=1e-3)
     exact = pdajax.quadrature.solve(problem, like=0.0)
-    share = float(exact.expect(lambda mean: mean > 0))
+    share = float(exact.mass[exact.grid > 0].sum())
     error = abs(np.mean(tasks.run((problem, 0.0), solver, steps, KEY, 1024).particles > 0) - share)
     assert (error < ERRORS * np.sqrt(share * (1 - share) / 1024)) == solver.birth_death
 

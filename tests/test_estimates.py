@@ -109,6 +109,7 @@ def test_the_first_variation_has_a_gradient_at_a_particle_though_the_kernel_has_
 
 def test_the_discrepancy_is_the_stein_kernels_mean(monkeypatch):
     monkeypatch.setattr(tiles, "TILE_ENTRIES", 1)
+    monkeypatch.setattr(tiles, "UNSPLIT", 1)
     theta = np.random.default_rng(0).normal(size=(37, 2))
     score = -jax.grad(lambda t: 37 * ENERGIES["problem"][1](t, jnp.ones(37) / 37) + 0.01 * jnp.sum(t**2))(theta) / 0.01
 

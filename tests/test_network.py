@@ -31,6 +31,7 @@ NEURONS = {
 @pytest.mark.parametrize("name", NEURONS)
 def test_tiled_sums(name, rows, monkeypatch):
     monkeypatch.setattr(tiles, "TILE_ENTRIES", 1)
+    monkeypatch.setattr(tiles, "UNSPLIT", 1)
     (neuron, options, formula), random = NEURONS[name], np.random.default_rng(rows)
     x = random.normal(size=(rows, 3)).astype(np.float32)
     particles = jax.tree.map(lambda a: random.normal(size=(7, *a.shape)).astype(np.float32), neuron.like(3, **options))

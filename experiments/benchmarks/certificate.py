@@ -9,8 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 from scipy.special import softmax, xlogy
-from zoo import first, second, truth
-from zoo.parts import Case, cases
 
 import pdajax
 import tasks
@@ -18,6 +16,8 @@ from benchmarks.measure import header, row
 from pdajax import quadrature
 from pdajax._objectives.prepare import objective_of, prepare
 from pdajax._quadrature.gibbs import gibbs
+from zoo import first, second, truth
+from zoo.parts import Case, cases
 
 RUNS = (pdajax.PDA(), (20, 500)), (pdajax.MFLD(), (100,))  # solvers, and the steps after which each is certified
 

@@ -16,9 +16,9 @@ from jax import Array
 from scipy.spatial.distance import cdist
 
 import pdajax
-from benchmarks import peers
+from benchmarks import gallery_peers as peers
+from benchmarks.gallery_peers import Run
 from benchmarks.measure import header, row, seconds
-from benchmarks.peers import Run
 from gallery import compression, deconvolution, mixing, parity, posterior, relu_network, torus
 
 Fit = Callable[..., pdajax.Solution]

@@ -18,6 +18,7 @@ Pairwise = Callable[[PyTree, PyTree], Any]
 
 TILE_ENTRIES = 2**20  # 4 MB of float32: large enough for matrix products, and near the size of a cache
 MIN_TILE_ROWS = 16
+UNSPLIT = 4  # tiles: so little data is left whole, as two passes over it can then share their first half
 
 
 def on_pairs(function: Pairwise, particles: PyTree, rows: PyTree) -> Any:
@@ -47,7 +48,8 @@ def tile_rows(function: Pairwise, particles: PyTree, rows: PyTree) -> int:
         (math.prod(shape) // (m * n) for shape in _shapes_made(program) if m in shape and n in shape), default=1
     )
     devices = max(jax.typeof(jax.tree.leaves(particles)[0]).sharding.mesh.size, 1)
-    return max(TILE_ENTRIES * devices // (length(particles) * max(width, 1)), MIN_TILE_ROWS)
+    most = max(TILE_ENTRIES * devices // (length(particles) * max(width, 1)), MIN_TILE_ROWS)
+    return UNSPLIT * most if length(rows) <= UNSPLIT * most else most
 
 
 def scan_tiles(
