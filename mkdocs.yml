@@ -28,15 +28,14 @@ plugins:
             docstring_options: {warn_missing_types: false, returns_multiple_items: false}
 nav:
   - Getting started: index.md
-  - Stating a problem: objectives.md
+  - Choosing the objective and the solver: solvers.md
   - Gallery: gallery.md
-  - The method: method.md
-  - Choosing:
+  - Solving:
+      - Stating a problem: objectives.md
       - λ₁, λ₂ and the particles: tuning.md
-      - A solver: solvers.md
-      - Status and certificate: status.md
-      - Certificates: certificates.md
       - Weighted particles: weights.md
+      - Did the run work?: status.md
+      - Certificates: certificates.md
   - How to:
       - Your own files: files.md
       - scikit-learn: estimators.md
@@ -46,6 +45,7 @@ nav:
       - Devices and machines: devices.md
       - A solver of your own: examples.md
   - Reference:
+      - The method: method.md
       - API: api.md
       - Config keys: config.md
       - Experiments: experiments.md

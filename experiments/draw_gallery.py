@@ -5,6 +5,7 @@ python experiments/draw_gallery.py [NAME ...] [--out FOLDER]
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import jax
 import matplotlib.pyplot as plt
@@ -16,18 +17,22 @@ import pdajax
 from gallery import compression, deconvolution, log_gas, mixing, parity, posterior, relu_network, torus
 
 
+def dots(ax: Axes, points: Any, size: Any, colour: str, label: str) -> None:
+    ax.scatter(points[:, 0], points[:, 1], s=size, color=colour, linewidths=0, label=label)
+
+
 def draw_compression(ax: Axes) -> None:
     sample = compression.spiral(4096)
-    ax.scatter(*sample.T, s=3, color="0.75", linewidths=0, label="the sample")
-    ax.scatter(*compression.fit(sample).particles.T, s=8, color="C1", linewidths=0, label="256 points")
+    dots(ax, sample, 3, "0.75", "the sample")
+    dots(ax, compression.fit(sample).particles, 8, "C1", "256 points")
     ax.set(aspect="equal", adjustable="datalim")
 
 
 def draw_mixing(ax: Axes) -> None:
     rows = mixing.noisy_rows(500, 2)
     solution = mixing.fit(rows)
-    ax.scatter(*rows.T, s=4, color="0.7", linewidths=0, label="rows")
-    ax.scatter(*solution.particles.T, s=800 * solution.weights, color="C1", linewidths=0, label="means, by mass")
+    dots(ax, rows, 4, "0.7", "rows")
+    dots(ax, solution.particles, 800 * solution.weights, "C1", "means, by mass")
     ax.set(aspect="equal", adjustable="datalim")
 
 

@@ -69,8 +69,9 @@ def _as_the_estimators_do(x: np.ndarray, y: np.ndarray, num_classes: int | None 
     x, neuron = x[:, x.std(axis=0) > 0], pdajax.neurons.Bounded()
     loss, lambda1 = (pdajax.losses.softmax_cross_entropy, 0.2) if num_classes else (pdajax.losses.squared, 2.0)
     data = standardised(x) * 2 / x.shape[1] ** 0.5, y if num_classes else standardised(y)
-    lambdas = {"lambda1": lambda1 / len(y), "lambda2": lambda1 / len(y) / 50}
-    problem = pdajax.Problem(neuron=neuron, loss=loss, data=data, **lambdas)
+    problem = pdajax.Problem(
+        neuron=neuron, loss=loss, data=data, lambda1=lambda1 / len(y), lambda2=lambda1 / len(y) / 50
+    )
     return problem, neuron.like(x.shape[1], num_outputs=num_classes)
 
 
@@ -85,7 +86,12 @@ def power_plant() -> Task:
 
 
 def digits() -> Task:
-    return _as_the_estimators_do(*datasets.load_digits(return_X_y=True), num_classes=10)
+    x, y = datasets.load_digits(return_X_y=True)
+    return _as_the_estimators_do(x, y, num_classes=10)
+
+
+def large_friedman(size: int = 100_000) -> Task:
+    return _as_the_estimators_do(*datasets.make_friedman1(size, noise=1.0, random_state=21))
 
 
 def teacher_weight(size: int = 32) -> np.ndarray:

@@ -63,7 +63,7 @@ class Problem:
     data: PyTree
     lambda1: Scalar
     lambda2: Scalar
-    regularizer: Callable[[PyTree], Array] = squared_norm
+    regularizer: Callable[[PyTree], Scalar] = squared_norm
     sample_weight: Any = None
     domain: PyTree = None
     free_mass: bool = field(default=False, metadata=STATIC)
@@ -94,7 +94,7 @@ class Mixture:
     data: PyTree
     lambda1: Scalar = 0
     lambda2: Scalar = 0
-    regularizer: Callable[[PyTree], Array] = squared_norm
+    regularizer: Callable[[PyTree], Scalar] = squared_norm
     domain: PyTree = None
 
     def __post_init__(self) -> None:
@@ -125,7 +125,7 @@ class Interaction:
     convex: bool = field(default=False, metadata=STATIC)
     lambda1: Scalar = 0
     lambda2: Scalar
-    regularizer: Callable[[PyTree], Array] = squared_norm
+    regularizer: Callable[[PyTree], Scalar] = squared_norm
     domain: PyTree = None
 
     def __post_init__(self) -> None:
@@ -149,7 +149,7 @@ class Functional:
     energy: Callable[[PyTree], Array]
     lambda1: Scalar = 0
     lambda2: Scalar
-    regularizer: Callable[[PyTree], Array] = squared_norm
+    regularizer: Callable[[PyTree], Scalar] = squared_norm
     domain: PyTree = None
 
     def __post_init__(self) -> None:

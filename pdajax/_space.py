@@ -19,6 +19,7 @@ def is_domain(node: Any) -> bool:
 
 def leaf_domains(domain: PyTree, like: PyTree) -> list[Any]:
     """The domain of each leaf of a particle, or `None`."""
+    structure: Any
     domains, structure = jax.tree.flatten(domain, is_leaf=is_domain)
     if not all(map(is_domain, domains)):
         raise TypeError(f"domain must be Torus(...), Sphere(), Box(...), None or a pytree of them; got {domain!r}.")

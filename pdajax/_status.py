@@ -49,7 +49,7 @@ UNDERFLOW = "If it is the log of a density that underflows, state the problem as
 SCALING = "If the features or targets are far from unit size, standardise them first."
 
 
-def is_frozen(status: Array) -> Array:
+def is_frozen(status: Any) -> Any:
     return (status == Status.DIVERGED) | (status == Status.HISTORY_FULL)
 
 

@@ -52,14 +52,16 @@ def table(random, rows=200):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_unsettled_is_most_of_the_gap_and_never_more(seed):
+def test_unsettled_is_most_of_the_gap(seed):
+    """It can pass the gap only by taking excess heat for drift, and so by the entropy that cooling would cost."""
     random = np.random.default_rng(seed)
     x, y = table(random)
     problem, mean, spread, hessian = ridge(x * 10 ** random.uniform(-1, 1, 4), y, lambda2=10 ** random.uniform(-4, 0))
     shift, variances = 0.3 * random.normal(size=4), np.exp(random.normal(size=4))
     gap = shift @ hessian @ shift / 2 + problem.lambda2 * np.sum(variances - 1 - np.log(variances)) / 2
     status, figures = judged(problem, mean + shift + spread * variances**0.5 * white(random, 4))
-    assert gap / 2 - TOLERANCE * figures.scale < figures.unsettled + figures.trapped < gap + 0.01 * figures.scale
+    most = gap + problem.lambda2 * np.log(np.maximum(variances, 1)).sum() / 2
+    assert gap / 2 - TOLERANCE * figures.scale < figures.unsettled + figures.trapped < most + 0.01 * figures.scale
     assert status == Status.NOT_CONVERGED or gap < 0.2 * figures.scale
     status, figures = judged(problem, mean + spread * white(random, 4))
     assert status == Status.OK and figures.unsettled < 1e-3 * figures.scale

@@ -1,9 +1,13 @@
 """Every example in the README and the manual."""
 
 import dataclasses
+import re
 import shlex
 import shutil
+import textwrap
 
+import jax
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
@@ -12,13 +16,17 @@ import pdajax
 from pdajax._cli import config
 from pdajax._cli.build import make_solver
 from pdajax._cli.main import main
-from support import ROOT, blocks
+from support import PROBLEM, ROOT, blocks, start
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def pages_with(language):
     return pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, language)], ids=lambda page: page.stem)
+
+
+def example_of(public):
+    return textwrap.dedent("".join(re.findall(r"```python\n(.*?) *```", public.__doc__ or "", re.S)))
 
 
 @pytest.fixture(autouse=True)
@@ -32,6 +40,15 @@ def elsewhere(tmp_path, monkeypatch):
 def test_python(page):
     """The examples assert their own results. A page's blocks run in order."""
     exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {"__name__": __name__})
+
+
+EXAMPLES = {name: found for name in pdajax.__all__ if (found := example_of(getattr(pdajax, name)))}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_docstring_examples(name):
+    names = {"jax": jax, "jnp": jnp, "pdajax": pdajax, "problem": PROBLEM, "particles": start(count=64)}
+    exec(EXAMPLES[name], names | dict(zip("xy", PROBLEM.data, strict=True)))
 
 
 @pages_with("toml")

@@ -38,8 +38,10 @@ def test_blocks_give_what_one_loop_gives():
 
 def test_ctrl_c_stops_a_run_that_would_take_days():
     script = """
+import signal
 import pdajax
 from support import *
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 pdajax.solve(PROBLEM, pdajax.PDA(), start(count=64), num_steps=10**9, key=KEY, progress=True)
 """
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
@@ -80,7 +82,7 @@ def test_a_users_products_lower_at_full_precision():
     problem = dataclasses.replace(PROBLEM, regularizer=lambda theta: theta @ matrix @ theta)
     run = jax.jit(lambda theta: short_run(problem, AugmentedPDA(), theta))
     text = jax.export.export(run, platforms=["tpu"])(start(count=64)).mlir_module()
-    assert text.count("dot_general") == text.count("precision = [HIGHEST, HIGHEST]") > 0
+    assert text.count("stablehlo.dot_general") == text.count("precision = [HIGHEST, HIGHEST]") > 0
 
 
 def test_other_keys_and_strict_promotion():

@@ -115,7 +115,7 @@ def test_schedules_count_from_one_without_the_offset():
 
 @pytest.mark.parametrize("solver", [pdajax.PDA(batch_size=8, inner_batch_size=8), pdajax.MFLD(batch_size=8)])
 def test_a_batched_step_never_meets_every_example(solver):
-    problem = dataclasses.replace(PROBLEM, data=(jnp.ones((5003, 2)), jnp.ones(5003)))
+    problem = dataclasses.replace(PROBLEM, data=(jnp.ones((7003, 2)), jnp.ones(7003)))
     program = str(jax.make_jaxpr(lambda p: pdajax.solve(p, solver, start(count=37), num_steps=3, key=KEY))(problem))
     assert "[37,8" in program
-    assert "37,5003" not in program and "5003,37" not in program
+    assert "37,7003" not in program and "7003,37" not in program

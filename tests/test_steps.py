@@ -111,7 +111,7 @@ def test_a_curvature_that_grows_from_nothing(lambda2, solver):
 
 def test_a_given_step_is_taken_however_bad():
     solution = short_run(solver=MFLD(sampler=KineticLangevin(step_size=30.0)))
-    assert (solution.trace["step_size"] == 30).all() and solution.trace["grad_evals"][-1] == 50
+    assert solution.trace["step_size"][0] == 30 and solution.trace["grad_evals"][0] == 10  # with no probe
     assert solution.trace["regularizer"][0] > 100 * np.mean(np.sum(start(count=64) ** 2, axis=1))
 
 

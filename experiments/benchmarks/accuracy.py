@@ -77,7 +77,7 @@ class Study:
         self.on_device, self.keys = jax.device_put(self.problem), [jax.random.key(s) for s in range(self.seeds)]
         draw = functools.partial(pdajax.init_particles, self.problem, like=like, num_particles=self.case.particles)
         self.starts = [draw(key=jax.random.fold_in(key, 1)) for key in self.keys]
-        self.heat = sum(leaf.size for leaf in jax.tree.leaves(like)) * self.problem.lambda2 / 2
+        self.heat = sum(leaf.size for leaf in jax.tree.leaves(like)) * float(self.problem.lambda2) / 2
         self.races: dict[str, list[Race]] = {}
 
     def solve(self, solver: Any, seed: int, steps: int) -> pdajax.Solution:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -55,7 +56,7 @@ def gibbs_objective(case: Case, dual: np.ndarray) -> float:
     """The objective of a dual's Gibbs distribution: in closed form for a linear neuron, and otherwise on a grid."""
     with jax.enable_x64(True):
         problem, like = prepare(case.problem, np.float64(case.start))
-        objective, dual = objective_of(problem, like), np.float64(dual)
+        objective, dual = objective_of(problem, like), np.asarray(dual, float)
         if truth.is_linear(case):
             variance, origin = problem.lambda2 / (2 * problem.lambda1), 0 * like[:1]
             mean = -objective.potential(dual)(origin)[1] / (2 * problem.lambda1)
@@ -69,7 +70,7 @@ def gibbs_objective(case: Case, dual: np.ndarray) -> float:
 
 def on_the_zoo(case: Case) -> Iterator[tuple[str, bool, bool]]:
     """For each run, its name, whether the chains mixed, and whether the truth is more than 3 standard errors above."""
-    lowest = None
+    lowest = functools.cache(lambda: truth.optimum(case).objective)
     for solver, stops in RUNS:
         state = solver.init(case.problem, case.start, key=jax.random.key(0))
         for stop in stops:
@@ -77,9 +78,7 @@ def on_the_zoo(case: Case) -> Iterator[tuple[str, bool, bool]]:
                 state = solver.step(case.problem, state)[0]
             solution = SimpleNamespace(particles=state.particles, state=state)
             found = pdajax.certify(case.problem, solution, key=jax.random.key(stop))
-            if found.mixed:
-                lowest = lowest or truth.optimum(case).objective
-            wrong = found.mixed and found.gap + 3 * found.stderr < gibbs_objective(case, state.dual) - lowest
+            wrong = found.mixed and found.gap + 3 * found.stderr < gibbs_objective(case, state.dual) - lowest()
             yield f"{type(solver).__name__}, {stop} steps", bool(found.mixed), bool(wrong)
 
 

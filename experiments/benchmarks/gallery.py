@@ -47,7 +47,7 @@ def race(name: str, mine: Run, peer: str, runs: list[Run], goal: float | None = 
     goal = min(run.errors.min() for run in runs) if goal is None else goal
 
     def stages(run: Run) -> float:
-        return np.argmax(run.errors <= goal) + 1 if run.errors.min() <= goal else np.inf
+        return int(np.argmax(run.errors <= goal)) + 1 if run.errors.min() <= goal else np.inf
 
     best = min(runs, key=lambda run: (stages(run), run.errors.min()))
     times = [run.time(int(stages(run))) if stages(run) < np.inf else None for run in (mine, best)]

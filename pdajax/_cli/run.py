@@ -38,10 +38,8 @@ def _resolved(config: Config, dataset: Dataset) -> Config:
     if config.sweep.lambda1:  # an unset λ₂ follows it
         model = config.model
     else:
-        solver, key = pdajax.AugmentedPDA(), keys_of(config)[3]
-        model = search_lambdas(config.model, *dataset.train, dataset.targets, solver, NUM_STEPS, key, None, TOLERANCE)[
-            0
-        ]
+        (x, y), solver, key = dataset.train, pdajax.AugmentedPDA(), keys_of(config)[3]
+        model = search_lambdas(config.model, x, y, dataset.targets, solver, NUM_STEPS, key, tolerance=TOLERANCE).model
     config = replace(
         config,
         model=model,

@@ -41,8 +41,8 @@ def _extended(before: pdajax.Solution, more: pdajax.Solution) -> pdajax.Solution
     taken = int(more.state.step) - int(before.state.step)
     rows = max(taken, not before.trace)  # a run that failed at its first step has the figures of its start
     trace: dict[str, Any] = {name: np.asarray(values)[:rows] for name, values in more.trace.items()}
-    if before.trace:
-        trace = {name: np.concatenate([before.trace[name], values]) for name, values in trace.items()}
+    if before.trace:  # which lacks any entry that is newer than the release that saved it
+        trace = {name: np.concatenate([values, trace[name]]) for name, values in before.trace.items()}
     return replace(more, trace=trace)
 
 

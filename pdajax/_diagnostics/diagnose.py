@@ -16,7 +16,7 @@ def diagnose(problem: AnyProblem, solution: Solution) -> Diagnosis:
     """The figures that a run's status was decided from, all in units of the objective.
 
     The status is `OK` if `unsettled + trapped` is at most 5% of `scale`. Both come from short descents that start at
-    the particles, so they understate what is left, and know nothing of wells that hold no particle.
+    the particles, so they mostly understate what is left, and know nothing of a well with no particle.
 
     Args:
         problem: The problem that was solved. For a sweep, `lambda1` and `lambda2` may have the sweep's shape. If

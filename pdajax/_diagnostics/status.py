@@ -111,7 +111,7 @@ def assess(objective: Objective, snapshot: Snapshot) -> Diagnosis:
     trials = try_moves(guide, judge, snapshot.theta, snapshot.weights, normal)
     scale, explained, noise = _scale_and_noise(judge, snapshot, trials, normal)
     unsettled = jnp.maximum(_gain_by_moving(judge, trials) - explained, 0)
-    trapped = _gain_by_reweighting(trials, judge.heat)
+    trapped = jnp.where(judge.is_singular(snapshot.theta), 0, _gain_by_reweighting(trials, judge.heat))
     if snapshot.weights is not None:  # then the solver moves mass itself, and more steps will do it
         unsettled, trapped = unsettled + trapped, jnp.zeros_like(trapped)
     # A run at another temperature has been solving another problem, however well.

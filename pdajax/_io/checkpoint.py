@@ -32,6 +32,11 @@ def save(path: str | os.PathLike[str], tree: PyTree) -> None:
 
     The write is atomic: after a kill or a full disk, the earlier file is still there. Nothing is pickled, and
     functions and training data are not saved. With several processes, all must call this, and process 0 writes.
+
+    Example:
+        ```python
+        pdajax.save("particles.npz", particles)
+        ```
     """
     arrays, leaves = {}, {}
     for parts, leaf in _saved_leaves(tree).items():
@@ -63,6 +68,13 @@ def load(path: str | os.PathLike[str], *, like: PyTree = None) -> PyTree:
 
     Raises:
         ValueError: The file is damaged, is from a newer release, or doesn't fit `like`.
+
+    Example:
+        ```python
+        state = pdajax.PDA().init(problem, particles, key=jax.random.key(0))
+        pdajax.save("state.npz", state)
+        assert (pdajax.load("state.npz", like=state).particles == particles).all()
+        ```
     """
     saved, version = _read(Path(path))
     if like is None:

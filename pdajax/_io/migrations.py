@@ -22,7 +22,7 @@ def _states(leaves: Leaves) -> list[Parts]:
 
 def _add_records(leaves: Leaves) -> Leaves:
     """Format 2 gives each state a record. In format 1 only gradient descent ignored λ₂, and it alone had no chain."""
-    added = {}
+    added: Leaves = {}
     for path in _states(leaves):
         one = np.ones_like(leaves[*path, "offset"])  # in the working dtype, and with the axes of a sweep
         record = {

@@ -14,4 +14,4 @@ def random_rows(key: Array, n: int, size: int) -> Array:
     edges = (np.arange(size + 1, dtype=np.int64) * n // size).astype(np.int32)
     draws = jax.random.randint(key, (size + 1,), 0, np.append(np.diff(edges), np.int32(n)), jnp.int32)
     within, turn = draws[:-1], draws[-1]
-    return (edges[:-1] + within + turn) % n
+    return (within + edges[:-1] + turn) % n

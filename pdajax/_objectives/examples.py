@@ -93,7 +93,8 @@ class Examples(Objective):
         return other
 
     def take(self, rows: Array | slice) -> Self:
-        return self.over(*take((self.x, self.y, self.shares), rows), rows)
+        x, y, shares = take((self.x, self.y, self.shares), rows)
+        return self.over(x, y, shares, rows)
 
     def draw(self, size: int | None, key: Array) -> Self:
         return self if size is None or size >= self.count else self.take(random_rows(key, self.count, size))

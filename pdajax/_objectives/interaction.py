@@ -55,7 +55,6 @@ class Pairs(Objective):
         return jax.tree.map(lambda v: jnp.where(apart | jnp.isfinite(v), v, 0), guarded(evaluate(*guarded((a, b)))))
 
     def is_singular(self, theta: Array) -> Array:
-        """Whether the kernel is infinite where two particles meet. Weights and bounds then mean nothing."""
         return ~jnp.isfinite(jax.vmap(self.kernel)(theta, theta)).all()
 
     def _pull(self, points: Array, theta: Array, weights: Array | None) -> tuple[Array, Array]:

@@ -89,10 +89,11 @@ class Likelihood(Examples):
         """A logarithm has no 0 for the rows outside a batch, so they stay, and the batch's move further.
 
         The force grows exponentially with the dual's lag behind the slopes, and a stiff force leaves only tiny steps.
-        So the lag is bounded.
+        So the lag is bounded. A lag that all rows share would only change the temperature, and is taken out.
         """
         lag = (1 - jnp.minimum(weight * len(dual) / len(slopes), 1)) * (dual[rows] - slopes)
-        return dual.at[rows].set(slopes + jnp.clip(lag, -LARGEST_LAG, LARGEST_LAG))
+        lag = jnp.clip(lag, -LARGEST_LAG, LARGEST_LAG)
+        return dual.at[rows].set(slopes + lag - _log_integral(lag, None))
 
     def slack(self, z: Array) -> Array:
         """Each density may double."""

@@ -77,6 +77,10 @@ class Objective(abc.ABC):
         """An estimate from about `size` examples, or all of them, never asking a stream for more than its size."""
         return self.draw(size, key)
 
+    def is_singular(self, theta: Array) -> Array:
+        """Whether a point mass has infinite energy. Weights and bounds then mean nothing."""
+        return jnp.bool_(False)
+
     def shaped(self, theta: Array) -> PyTree:
         """The rows as the user's functions take them."""
         return unflatten(theta, self.like)

@@ -49,8 +49,8 @@ def probe(target: Target, point: Point, chain: Chain, key: Array, count: Array) 
 
     def iterate(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         direction, curvature = target.space.tangent(theta, carry[0]), jnp.maximum(carry[1], chain.curvature)
-        move = jnp.where(curvature > 0, jnp.sqrt(warmth / curvature), 0)
-        reach, sizes = jnp.maximum(PROBE_LENGTH * move, rounding), jnp.sqrt(row_dots(direction, direction))
+        typical = jnp.where(curvature > 0, jnp.sqrt(warmth / curvature), 0)
+        reach, sizes = jnp.maximum(PROBE_LENGTH * typical, rounding), jnp.sqrt(row_dots(direction, direction))
         if target.coupled:  # one direction for them all, so its rows keep their proportions
             reach, sizes = reach.mean(keepdims=True), sizes.max(keepdims=True)
         shift = jnp.where(sizes > 0, reach / sizes, 0)[:, None] * direction

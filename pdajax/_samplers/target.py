@@ -73,7 +73,9 @@ class Chain(NamedTuple):
     curvature: Array  # Λ, or 0 before it is first measured
     noise: Array  # the variance of a subsampled gradient, over the target's budget
 
-    per_particle = ("velocity", "direction")  # type: ignore[misc]
+    @property
+    def per_particle(self) -> tuple[str, ...]:
+        return "velocity", "direction"
 
 
 def start_chain(space: Space, theta: Array, temperature: Scalar, key: Array) -> Chain:

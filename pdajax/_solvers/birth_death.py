@@ -6,7 +6,7 @@ more than heat can explain. At equilibrium that all but never happens, so the op
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -16,10 +16,8 @@ from pdajax._samplers.run import Moved
 from pdajax._samplers.target import Point
 from pdajax._trees import Scalar
 
-Confirm = Callable[
-    [Array], tuple[Array, Scalar]
-]  # `Pairs.points` ↦ a second opinion of V at each, and each jump's cost
-
+# From `Pairs.points` to a second opinion of V at each, and each jump's cost.
+Confirm = Callable[[Array], tuple[Array, Scalar]]
 
 GROUP_SIZE = 32  # particles to each pair that may jump, so that one step moves little of the mass
 MOST_PAIRS = 16  # a pair is weighed against every other
@@ -62,7 +60,7 @@ def choose_pairs(objective: Objective, theta: Array, heights: Array, count: int,
     picks = (index == ranked.argmax(axis=1)[:, None]).astype(theta.dtype)
     high, low = jnp.split(picks @ theta, 2)
     born = objective.space.project(low + JITTER * (high - low))
-    return Pairs(*jnp.split(picks, 2), jnp.concatenate([high, born]))
+    return Pairs(picks[:count], picks[count:], jnp.concatenate([high, born]))
 
 
 def falls(values: Array) -> Array:
@@ -80,7 +78,12 @@ def crowding(between: Array, count: int) -> Array:
     return (jnp.diag(between) / 2 + jnp.maximum(jnp.tril(between, -1).sum(axis=1), 0)) / count
 
 
-def price(cost: Array, share: Scalar, at_once: Array, updates: Array, budget: Array, count: int) -> Array:
+def crowding_at(objective: Objective, points: Array, outputs: Any, count: int) -> Array:
+    """`crowding`, for the jumps between `Pairs.points`, from the objective's own second variation."""
+    return crowding(falls(falls(objective.second_variation(points, outputs)).T), count)
+
+
+def price(cost: Array, share: Scalar, at_once: Array, updates: Array, budget: Scalar, count: int) -> Array:
     """What a jump must pay: a `share` of its `cost`, or less early in a run.
 
     It may never raise the energy by much, though, even before the other particles answer: `at_once` is its cost then.

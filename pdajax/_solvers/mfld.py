@@ -16,7 +16,7 @@ from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, run
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
 from pdajax._samplers.target import Point, Target, start_chain
-from pdajax._solvers.birth_death import birth_death, crowding, falls, pair_count, price
+from pdajax._solvers.birth_death import birth_death, crowding_at, pair_count, price
 from pdajax._solvers.solver import BUDGET, Solver, after_move
 from pdajax._solvers.state import State
 from pdajax._solvers.targets import mean_field_target
@@ -82,7 +82,7 @@ class MFLD(Solver):
             second_opinion = batch.potential(state.dual)
 
         def confirm(points: Array) -> tuple[Array, Array]:
-            cost = crowding(falls(falls(batch.second_variation(points, now.outputs)).T), len(theta))
+            cost = crowding_at(batch, points, now.outputs, len(theta))
             updates = state.step * self.sampler.num_steps
             return second_opinion(points)[0], doubt + price(cost, 1.0, cost, updates, target.budget, len(theta))
 

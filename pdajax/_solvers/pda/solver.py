@@ -16,7 +16,7 @@ from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, repeat, run
 from pdajax._samplers.sampler import Sampler, checked_sampler
 from pdajax._samplers.target import Target, start_chain
-from pdajax._solvers.birth_death import birth_death
+from pdajax._solvers.birth_death import birth_death, crowding_at
 from pdajax._solvers.offset import FRICTION, measure_offset
 from pdajax._solvers.pda import history
 from pdajax._solvers.pda.lead import lead, track
@@ -97,7 +97,7 @@ class PDA(Solver):
             aim = seen.average_in(dual, slopes, rows, self._weight_ahead(seen, state, s))
         moved = self._sample(seen, state, self._target(objective, seen, state, aim, gibbs_factor(s)))
         if additions.rescue:
-            moved = _rescued(seen, moved, slopes, state.step)
+            moved = _rescued(seen, moved, state.outputs, state.step)
 
         new = self._measured(objective, after_move(objective, replace(state, dual=dual), moved))
         if not additions.lead:
@@ -190,10 +190,11 @@ class PDA(Solver):
         return replace(self, sampler=sampler, offset=offset)
 
 
-def _rescued(seen: Examples, moved: Moved, slopes: Array, t: Array) -> Moved:
+def _rescued(seen: Examples, moved: Moved, z: Array, t: Array) -> Moved:
     """One jump. The dual lags, so `f` alone would go on sending mass after enough has arrived: `ℓ′` must agree."""
 
-    def confirm(points: Array) -> tuple[Array, float]:
-        return seen.potential(slopes)(points)[0] / seen.lambda2, 0.0
+    def confirm(points: Array) -> tuple[Array, Array]:
+        cost = crowding_at(seen, points, z, len(moved.theta))
+        return seen.potential(seen.slopes(z))(points)[0] / seen.lambda2, cost / seen.lambda2
 
     return birth_death(seen, moved, moved.first, 1.0, confirm, 1, t)
