@@ -12,7 +12,8 @@ import jax
 import pdajax
 
 # "scaling" runs first, as its child process inherits this one's peak memory.
-PARTS = "scaling", "steps", "sweep", "accuracy", "status", "bounds", "certificate", "entropy", "estimators", "gallery"
+TIMED = "scaling", "steps", "sweep", "accuracy", "large", "estimators", "gallery"
+PARTS = *TIMED, "status", "bounds", "certificate", "entropy"
 
 
 def main() -> None:

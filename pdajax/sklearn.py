@@ -90,7 +90,8 @@ class _MeanField(BaseEstimator):
                 rows, or the sum of their weights, and at least 100. A regression starts at `2/n`, and multiplies
                 or divides it by 3 while that helps on held-out rows.
             lambda2: The weight of the negative entropy. `None` is `lambda1/50`.
-            scale: The bound on a neuron's output, and so on standardised predictions and on logits.
+            scale: The bound on a neuron's output, and so on standardised predictions and on logits. With `K`
+                classes, more than two, the default solver multiplies it by `√K`.
             random_state: An integer, a NumPy `RandomState`, or `None`.
         """
         self.solver = solver
@@ -128,7 +129,9 @@ class _MeanField(BaseEstimator):
         table = parse(table, kinds, _FRAME, may_declare=True)
         (self._columns, notes), self._targets = fit_columns(table, kinds, _FRAME, weights=weights), targets
         _warn(notes)
-        model = Model(scale=self.scale, num_particles=self.num_particles, lambda1=self.lambda1, lambda2=self.lambda2)
+        # The classes share the neurons, so each logit needs more room. Other solvers slow down as that grows.
+        scale = self.scale * (targets.num_outputs or 1) ** 0.5 if self.solver is None else self.scale
+        model = Model(scale=scale, num_particles=self.num_particles, lambda1=self.lambda1, lambda2=self.lambda2)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         for_start, for_run, for_search = jax.random.split(jax.random.key(seed), 3)
         x, y = encode(self._columns, table), targets.encode(y)

@@ -48,7 +48,7 @@ def test_vector_outputs_reach_the_closed_form():
         return -special.log_softmax(x @ w.reshape(2, 3), axis=1)[np.arange(60), y].mean() + 1e-2 * w @ w
 
     solution = tasks.run((problem, jnp.zeros((2, 3))), AugmentedPDA(), 40, KEY)
-    deviation = np.reshape(solution.particles, (-1, 6)) - optimize.minimize(energy, np.zeros(6)).x
+    deviation = np.asarray(solution.particles).reshape(-1, 6) - optimize.minimize(energy, np.zeros(6)).x
     assert solution.status == Status.OK
     assert_mean(deviation, 0)
     assert_mean(deviation**2, 1e-3 / 2e-2)
@@ -75,6 +75,7 @@ def log_loss(z, _):
 
 
 @pytest.mark.parametrize(("solver", "steps"), [(AugmentedPDA(), 60), (MFLD(birth_death=True), 60), (MFLD(), 60)])
+@pytest.mark.heavy
 def test_two_distant_wells_get_their_shares(solver, steps):
     random = np.random.default_rng(0)
     samples = np.r_[random.normal(-1.5, 0.5, 60), random.normal(1.5, 0.5, 140)]
@@ -86,6 +87,7 @@ def test_two_distant_wells_get_their_shares(solver, steps):
 
 
 @pytest.mark.parametrize("task", [tasks.breast_cancer, tasks.teacher])
+@pytest.mark.heavy
 def test_a_tolerance_stops_near_where_five_times_the_steps_would_end(task):
     problem, _ = task = task()
     stopped = tasks.run(task, AugmentedPDA(), 200, KEY, 128, tolerance=0.01)

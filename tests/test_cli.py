@@ -44,6 +44,7 @@ def metrics(folder):
     return json.loads(Path(folder, "metrics.json").read_text())
 
 
+@pytest.mark.heavy
 def test_the_default_run(capsys):
     assert main(["run"]) == 0
     out, found = capsys.readouterr().out, metrics("runs/breast_cancer-1")
@@ -139,6 +140,7 @@ def test_a_sweep_in_chunks_picks_on_validation_rows():
     assert metrics("s")["sweep_winner"] == {"lambda1": 1e-3, "step_size": 0.3} and Path("s/sweep.png").exists()
 
 
+@pytest.mark.heavy
 def test_a_killed_run_resumes_to_the_unbroken_result():
     path = write(SMALL + "[data]\nname = 'circles'\n[solver]\nnum_steps = 1500")
 

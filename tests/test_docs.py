@@ -59,6 +59,7 @@ def test_configs(page, tmp_path):
         assert type(make_solver(example)) is config.SOLVERS[example.solver.name]
 
 
+@pytest.mark.heavy
 def test_commands_on_a_file(capsys):
     shutil.copy(ROOT / "tests/data/shops.csv", ".")
     for line in blocks(ROOT / "docs/files.md", "sh")[0].splitlines():

@@ -62,6 +62,7 @@ def test_deconvolution_finds_the_spikes_and_meets_the_bound():
     np.testing.assert_allclose(final_energy(problem, solution), bound, rtol=0.01)
 
 
+@pytest.mark.heavy
 def test_the_torus_anneals_to_the_optimum():
     solution, exact = torus.fit(), pdajax.quadrature.solve(torus.problem, like=np.zeros(2))
     assert_mean(torus_waves(solution.particles), np.tensordot(exact.mass, torus_waves(exact.points), 2))
@@ -86,7 +87,7 @@ def test_the_log_gas_fills_the_semicircle():
     """So cold a gas is nearly a lattice, with each charge within about one place of its quantile."""
     solution = log_gas.fit(64)
     assert solution.status == pdajax.Status.OK
-    assert stats.kstest(solution.particles, stats.semicircular(scale=2).cdf).statistic < 2 / 64
+    assert stats.kstest(np.asarray(solution.particles), stats.semicircular(scale=2).cdf).statistic < 2 / 64
 
 
 def test_the_relu_network_meets_the_bound():
@@ -98,6 +99,7 @@ def test_the_relu_network_meets_the_bound():
     np.testing.assert_allclose(np.linalg.norm(solution.particles["direction"], axis=1), 1, atol=1e-6)
 
 
+@pytest.mark.heavy
 def test_parity_is_learned():
     x, y = parity.examples(jax.random.key(9), 1000)
     assert np.mean(np.sign(parity.fit(parity.state(600), 64).predict(x)) == y) > 0.99

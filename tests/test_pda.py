@@ -46,12 +46,10 @@ def test_is_the_published_update():
     np.testing.assert_allclose(solution.trace["regularizer"][-1], (theta**2).sum(axis=1).mean(), rtol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "solver", [pdajax.PDA(), pdajax.MFLD(), pdajax.AugmentedPDA()], ids=["PDA", "MFLD", "augmented"]
-)
+@pytest.mark.parametrize("solver", [pdajax.PDA, pdajax.MFLD, pdajax.AugmentedPDA])
 @pytest.mark.parametrize("row", ROWS)
 def test_untuned_reaches_the_reference(row, solver):
-    solution = tasks.run(row.task, solver, 1000, KEY, 1024)
+    solution = tasks.run(row.task, solver(), 2000 // solver().sampler.num_steps, KEY, 1024)
     assert solution.status == pdajax.Status.OK
     assert_optimal(solution.particles, row)
 
@@ -64,6 +62,7 @@ def test_other_samplers_reach_it(sampler, inflation):
 
 
 @pytest.mark.parametrize(("lambda1", "lambda2"), [(0.05, 0.01), (5e-3, 1e-3)])
+@pytest.mark.heavy
 def test_ridge(lambda1, lambda2):
     problem, _ = task = ridge(lambda1, lambda2)
     solution, (x, y) = tasks.run(task, pdajax.PDA(), 4000, KEY), problem.data
@@ -73,6 +72,7 @@ def test_ridge(lambda1, lambda2):
     np.testing.assert_allclose(solution.state.offset, kappa, rtol=4 * (2 / 512) ** 0.5)  # a variance, from 512 draws
 
 
+@pytest.mark.heavy
 def test_ridge_overflows_with_no_offset_and_the_advice_cures_it():
     sampler = pdajax.KineticLangevin()
     with pytest.warns(pdajax.ConvergenceWarning, match="DIVERGED.*offset=None"):
@@ -90,6 +90,7 @@ def test_logistic_regression():
     assert_gaussian(problem, tasks.run((problem, jnp.zeros(5)), pdajax.PDA(), 800, KEY), reference.coef_[0])
 
 
+@pytest.mark.heavy
 def test_frees_trapped_particles():
     """With no such move it stalls 8% above the lowest energy, 0.2552."""
     solution = tasks.run(tasks.circles(), pdajax.PDA(), 1500, KEY)
@@ -97,6 +98,7 @@ def test_frees_trapped_particles():
     assert tasks.energy(tasks.circles()[0], solution)[-1] < 1.02 * 0.2552
 
 
+@pytest.mark.heavy
 def test_leading_the_dual_damps_the_noise():
     """An explicit offset turns the lead off. Neighbouring steps are alike, so compare means of long stretches."""
     led = tasks.run(tasks.friedman(), pdajax.PDA(), 1500, KEY, 128)

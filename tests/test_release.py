@@ -45,6 +45,7 @@ def test_a_sweep_resumes_each_member_to_its_own_optimum():
 @pytest.mark.parametrize(
     ("name", "target", "method"), [("regressor", "rent", "predict"), ("classifier", "kind", "predict_proba")]
 )
+@pytest.mark.heavy
 def test_a_pickled_estimator_predicts_as_it_did_and_fits_again(name, target, method):
     model, (x, y) = pickle.loads((FOLDER / f"{name}.pickle").read_bytes()), released.shops(target)
     with np.load(FOLDER / "predictions.npz") as expected:

@@ -59,6 +59,7 @@ def test_other_options_reach_the_optimum(solver):
     assert_optimal(pdajax.solve(PROBLEM, solver, start(count=COUNT), num_steps=3 * STEPS, key=KEY).particles)
 
 
+@pytest.mark.heavy
 def test_a_full_history_stops_the_run():
     def run(history):
         solution = pdajax.solve(STREAM, PDA(history=history), start(count=COUNT), num_steps=STEPS, key=KEY)
@@ -73,6 +74,7 @@ def test_a_full_history_stops_the_run():
     assert advised.state.step == STEPS and advised.status == Status.OK and finished < stopped
 
 
+@pytest.mark.heavy
 def test_a_subsampled_gradient_gets_a_smaller_step():
     """At the full-batch step, subsamples of 8 leave E‖θ‖² 7% high, which 8,192 particles would show."""
     solver = PDA(inner_batch_size=8, sampler=KineticLangevin())

@@ -1,6 +1,8 @@
 """With 100,000 examples: wall time to come within 2% of the best energy, against Adam on minibatches."""
 
+import functools
 import itertools
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,57 +13,61 @@ import pdajax
 import tasks
 from benchmarks import peers
 from benchmarks.accuracy import MARGIN
-from benchmarks.measure import header, once, row
+from benchmarks.measure import header, row
 
-SECONDS = 20.0  # for each run
-ADAM = list(itertools.product([256, 2048], [0.1, 0.03, 0.01]))  # batch sizes and rates
-Curve = np.ndarray  # rows of seconds and energy
+SECONDS = 40.0  # for each of our runs. Each of Adam's gets a tenth
+ADAM = list(itertools.product([256, 2048], [0.03, 0.01]))  # batch sizes and rates
 
 full_energy = jax.jit(peers.energy)
 
 
-def follow(problem: pdajax.Problem, stages: Callable[[], Iterator[Any]], most: float) -> Curve:
-    """Time each stage of a run, after a warm-up. The energy on all the rows is read off the clock."""
+@functools.partial(jax.jit, static_argnames="steps")
+def advance(problem: pdajax.Problem, solver: Any, state: Any, steps: int) -> Any:
+    return jax.lax.fori_loop(0, steps, lambda _, state: solver.step(problem, state)[0], state)
+
+
+def ours(problem: pdajax.Problem, start: Any, batch_size: int | None) -> Iterator[Any]:
+    solver = pdajax.AugmentedPDA(batch_size=batch_size)
+    state = solver.init(problem, start, key=jax.random.key(0))
+    while True:
+        state = advance(problem, solver, state, 10 if batch_size else 1)
+        yield state.particles
+
+
+def adam(problem: pdajax.Problem, start: Any, size: int, rate: float) -> Iterator[Any]:
+    carry = peers.begin(start, jax.random.key(0), adam=True)
+    while True:
+        for _ in range(2048 // size):
+            carry, _ = peers.chunk(problem, carry, rate, adam=True, batch_size=size)
+        yield carry[0]
+
+
+def follow(problem: pdajax.Problem, stages: Callable[[], Iterator[Any]], most: float) -> np.ndarray:
+    """Rows of seconds and energy, after a warm-up. The energy on all the examples is read off the clock."""
     jax.block_until_ready(list(itertools.islice(stages(), 2)))
-    run, seen, curve, clock = stages(), [None], [], 0.0
+    run, curve, clock = stages(), [], 0.0
     while clock < most:
-        clock += once(lambda: seen.__setitem__(0, jax.block_until_ready(next(run))))
-        curve.append((clock, float(full_energy(problem, seen[0]))))
+        began = time.perf_counter()
+        particles = jax.block_until_ready(next(run))
+        clock += time.perf_counter() - began
+        curve.append((clock, float(full_energy(problem, particles))))
     return np.array(curve)
 
 
 def main(quick: bool) -> None:
     problem, like = tasks.large_friedman(3000 if quick else 100_000)
-    problem, key, most = jax.device_put(problem), jax.random.key(0), SECONDS / (200 if quick else 1)
+    problem, most = jax.device_put(problem), SECONDS / (200 if quick else 1)
     start = pdajax.init_particles(problem, like=like, num_particles=128, key=jax.random.key(1))
     heat = sum(leaf.size for leaf in jax.tree.leaves(like)) * float(problem.lambda2) / 2
-
-    def ours(solver: Any, steps: int) -> Iterator[Any]:
-        advance = jax.jit(lambda problem, s: jax.lax.fori_loop(0, steps, lambda _, s: solver.step(problem, s)[0], s))
-        compiled = {}
-
-        def stages() -> Iterator[Any]:
-            state = solver.init(problem, start, key=key)
-            while True:
-                state = advance(problem, state)
-                yield state.particles
-
-        return stages
-
-    def adam(size: int, rate: float) -> Iterator[Any]:
-        carry = peers.begin(start, key, adam=True)
-        while True:
-            for _ in range(2048 // size):
-                carry, _ = peers.chunk(problem, carry, rate, adam=True, batch_size=size)
-            yield carry[0]
-
     curves = {
-        "AugmentedPDA()": follow(problem, ours(pdajax.AugmentedPDA(), 1), 1.5*most),
-        "AugmentedPDA(batch_size=2048)": follow(problem, ours(pdajax.AugmentedPDA(batch_size=2048), 10), most/2),
+        f"AugmentedPDA(batch_size={size})": follow(problem, functools.partial(ours, problem, start, size), most)
+        for size in (None, 2048)
     }
     for size, rate in ADAM:
-        curves[f"Adam, batch {size}, rate {rate}"] = follow(problem, lambda: adam(size, rate), most / 4) + [0, heat]
+        curve = follow(problem, functools.partial(adam, problem, start, size, rate), most / 10)
+        curves[f"Adam, batches of {size}, rate {rate}"] = curve + np.array([0, heat])
     best = min(curve[:, 1].min() for curve in curves.values())
-    for name, c in curves.items():
-        print(name, len(c), [(round(t,1), round(e/best-1,3)) for t,e in c[np.unique(np.geomspace(1,len(c),12).astype(int))-1].tolist()])
-    print(best)
+    header("method", "seconds to 10%", "seconds to 2%", "lowest, above the best")
+    for name, (seconds, energies) in ((name, curve.T) for name, curve in curves.items()):
+        reached = (seconds[energies <= (1 + margin) * best] for margin in (0.1, MARGIN))
+        row(name, *(times[0] if len(times) else "never" for times in reached), f"{energies.min() / best - 1:.1%}")

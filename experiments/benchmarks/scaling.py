@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 import pdajax
 from benchmarks.measure import header, random_problem, row, seconds
@@ -25,22 +26,38 @@ def step_time(solver: Any, examples: int, particles: int, steps: int) -> float:
     return 1e3 * (long - short) / (2 * steps)
 
 
+def _peak() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
 def peak_megabytes(examples: int, particles: int) -> float:
     warnings.simplefilter("ignore", pdajax.ConvergenceWarning)
     problem, start = random_problem(examples, particles, 16)
-    solution = pdajax.solve(problem, pdajax.PDA(), start, num_steps=1, key=jax.random.key(2))
+    solution = pdajax.solve(problem, pdajax.AugmentedPDA(), start, num_steps=1, key=jax.random.key(2))
     solution.predict(problem.data[0]).block_until_ready()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return _peak()
+
+
+def pairs_peak_megabytes(particles: int) -> float:
+    warnings.simplefilter("ignore", pdajax.ConvergenceWarning)
+    problem = pdajax.Interaction(kernel=lambda a, b: -jnp.log(jnp.linalg.norm(a - b)), lambda1=0.5, lambda2=0.1)
+    start = pdajax.init_particles(problem, like=jnp.zeros(2), num_particles=particles, key=jax.random.key(0))
+    solver = pdajax.MFLD(sampler=pdajax.KineticLangevin(num_steps=1, step_size=0.1))
+    jax.block_until_ready(solver.step(problem, solver.init(problem, start, key=jax.random.key(1))))
+    return _peak()
 
 
 def main(quick: bool) -> None:
     unit = 10 if quick else 1000
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:  # first, as a child inherits the peak
+    # First, as a child inherits the peak.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as process:
         peak = process.submit(peak_megabytes, 100 * unit, 4096).result()
+        pairs = process.submit(pairs_peak_megabytes, 50 * unit).result()
+    print(f"Peak memory of a process that steps an Interaction of {50 * unit} particles: {pairs:.0f} MB")
     print(f"Peak memory of a process that solves and predicts at {100 * unit} × 4096: {peak:.0f} MB\n")
     header("solver", "examples", "particles", "ms per outer step")
     batched = pdajax.PDA(batch_size=64, inner_batch_size=64)
-    cases = [("PDA()", pdajax.PDA(), n * unit, m, 4) for n, m in ((4, 1024), (40, 1024), (4, 10240))]
-    cases += [("both batch sizes 64", batched, n * unit, 256, 50) for n in (10, 1000)]
+    cases = [("AugmentedPDA()", pdajax.AugmentedPDA(), n * unit, m, 1) for n, m in ((4, 1024), (40, 1024), (4, 10240))]
+    cases += [("PDA, both batch sizes 64", batched, n * unit, 256, 50) for n in (10, 1000)]
     for name, solver, examples, particles, steps in cases[:1] if quick else cases:
         row(name, examples, particles, step_time(solver, examples, particles, steps))

@@ -13,7 +13,7 @@ from pdajax._cli import folder as files
 from pdajax._cli.build import keys_of
 from pdajax._cli.config import Config
 from pdajax._cli.dataset import Dataset
-from pdajax._driver.stopping import ends_stretch, is_level
+from pdajax._driver.stopping import ends_stretch, is_level, is_settled
 from pdajax._status import is_frozen
 from pdajax._tabular.encoding import Targets
 from pdajax._tabular.model import score
@@ -32,8 +32,7 @@ def _meets_tolerance(problem: pdajax.Problem, solution: pdajax.Solution, toleran
     if tolerance is None or not (solution.state.step and ends_stretch(solution.state)):
         return False
     diagnosis = pdajax.diagnose(problem, solution)
-    allowed = tolerance * diagnosis.scale
-    return bool(is_level(solution.state, allowed) and diagnosis.unsettled <= allowed)
+    return bool(is_level(solution.state, tolerance * diagnosis.scale) and is_settled(diagnosis, tolerance))
 
 
 def _extended(before: pdajax.Solution, more: pdajax.Solution) -> pdajax.Solution:

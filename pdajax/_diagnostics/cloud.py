@@ -39,7 +39,7 @@ class Cloud:
 
     def __init__(self, guide: Objective, judge: Objective, theta: Array, weights: Array | None) -> None:
         self.guide, self.judge, self.space = guide, judge, guide.space
-        self.masses = jnp.full_like(theta[:, 0], 1 / len(theta)) if weights is None else weights
+        self.masses = 1 / len(theta) + 0 * theta[:, 0] if weights is None else weights  # sharded as `theta` is
         # A free mass may be 0 in all.
         self.shares = self.masses if weights is None else jnp.nan_to_num(weights / weights.sum())
         self.origin = joined(theta, jnp.zeros_like(theta[:, :1]))
@@ -89,8 +89,6 @@ class Cloud:
         by_theta = jnp.where(stage == STRETCH, affine, jnp.where(stage == QUENCH, forces, 0))
         by_mass = jnp.where(stage == REWEIGHT, factors * (heights if guide.free_mass else heights - level), 0)
         rounding = ROUNDINGS * jnp.finfo(theta.dtype).eps * (jnp.abs(field.risk) + jnp.abs(rest))
-        sizes = jnp.append(
-            jnp.where(squares > 0, jnp.sqrt(squares), 1), LONG_LOG
-        )  # a column of zeros has no size of its own
+        sizes = jnp.append(jnp.where(squares > 0, jnp.sqrt(squares), 1), LONG_LOG)  # a column of zeros has no size
         risk, outputs = (field.risk, field.outputs) if self.judge is guide else self.judge.measure(theta, weights)
         return Point(position, field.risk + rest, joined(by_theta, by_mass), rounding, sizes), risk + rest, outputs

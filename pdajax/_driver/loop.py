@@ -21,7 +21,7 @@ from jax.tree_util import register_dataclass
 from pdajax._compile import compiled
 from pdajax._diagnostics.snapshot import judge
 from pdajax._driver import progress
-from pdajax._driver.stopping import ends_stretch, is_level, watch
+from pdajax._driver.stopping import ends_stretch, is_level, is_settled, watch
 from pdajax._objectives.prepare import objective_of
 from pdajax._problem import AnyProblem
 from pdajax._random import Purpose, key_for
@@ -84,10 +84,6 @@ def _looks_done(job: Job, state: State) -> Array:
     return _only_if(ends_stretch(state) & ~is_frozen(state.status), level, jnp.bool_(False))
 
 
-def _is_done(job: Job, diagnosis: Any) -> Array:
-    return diagnosis.unsettled <= job.tolerance * diagnosis.scale
-
-
 def _advance(job: Job, state: State, row: Trace, paused: Array) -> tuple[State, Trace, Array]:
     """One step, its row of the trace, and whether to pause there. A paused run repeats its last row."""
 
@@ -131,7 +127,7 @@ def _whole(state: State, job: Job, *, num_steps: int, show: bool) -> tuple[State
             progress.report(done, num_steps, state.info["risk"])
         if job.tolerance is None:
             return paused
-        return _only_if(paused & ~was_paused, lambda _: _is_done(job, judge(state, job.problem)[1]), paused)
+        return _only_if(paused & ~was_paused, lambda _: is_settled(judge(state, job.problem)[1], job.tolerance), paused)
 
     state, _, trace = _loop(job, state, num_steps, num_steps, after)
     return state, trace
@@ -164,7 +160,7 @@ def _in_blocks(job: Job, state: State, num_steps: int, show: bool) -> tuple[Stat
             pieces.append(jax.tree.map(lambda rows, taken=taken: rows[:taken], trace))
             done += taken
             update(done, trace["risk"][taken - 1])
-            if is_frozen(int(state.status)) or (paused and _is_done(job, jax.device_get(judge(state, job.problem)[1]))):
+            if is_frozen(int(state.status)) or (paused and is_settled(judge(state, job.problem)[1], job.tolerance)):
                 break
             count = min(affordable, len(trace["risk"]), num_steps - done)
 

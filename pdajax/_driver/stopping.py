@@ -11,8 +11,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from pdajax._diagnostics.status import TOLERANCE, Diagnosis
 from pdajax._problem import AnyProblem
 from pdajax._solvers.state import STRETCHES, State
+
+JITTER = TOLERANCE / 2  # of the scale. Finite steps and jumps can keep this much unsettled, however long the run
 
 
 def _place_in_stretch(t: Array) -> tuple[Array, Array]:
@@ -39,3 +42,8 @@ def is_level(state: State, allowed: Any) -> Array:
     """Whether the energy has changed by less than is allowed, at the problem's own temperature."""
     energies = state.record.energies
     return (jnp.abs(energies[-1] - energies[0]) <= allowed) & (energies[-1] != 0)
+
+
+def is_settled(diagnosis: Diagnosis, tolerance: Any) -> Array:
+    """Whether a level run has arrived, and isn't only crawling."""
+    return diagnosis.unsettled <= jnp.maximum(tolerance, JITTER) * diagnosis.scale
