@@ -3,6 +3,7 @@
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
+import pytest
 from scipy import stats
 from sklearn.metrics.pairwise import rbf_kernel
 
