@@ -140,7 +140,6 @@ def test_a_sweep_in_chunks_picks_on_validation_rows():
     assert metrics("s")["sweep_winner"] == {"lambda1": 1e-3, "step_size": 0.3} and Path("s/sweep.png").exists()
 
 
-@pytest.mark.heavy
 def test_a_killed_run_resumes_to_the_unbroken_result():
     path = write(SMALL + "[data]\nname = 'circles'\n[solver]\nnum_steps = 1500")
 

@@ -1,4 +1,4 @@
-"""A 16-member sweep under `vmap`, against a loop over the compiled solve and a loop that compiles each time."""
+"""A 16-member sweep under `vmap`, against a loop over the compiled solve."""
 
 import dataclasses
 from typing import Any
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 import pdajax
 import tasks
-from benchmarks.measure import header, once, row, seconds
+from benchmarks.measure import header, row, seconds
 
 
 def compare(name: str, task: tasks.Task, particles: int, steps: int, members: int) -> None:
@@ -20,12 +20,11 @@ def compare(name: str, task: tasks.Task, particles: int, steps: int, members: in
         return tasks.run(member, pdajax.PDA(), steps, jax.random.key(0), particles)
 
     swept, looped = seconds(lambda: jax.vmap(run)(lambdas), lambda: [run(value) for value in lambdas])
-    scripted = once(lambda: [jax.jit(lambda value=value: run(value))() for value in lambdas.tolist()])
-    row(name, swept, looped / swept, scripted / swept)
+    row(name, swept, looped / swept)
 
 
 def main(quick: bool) -> None:
-    header("examples × particles", "vmap, s", "speed-up on the loop", "speed-up on compiling each")
+    header("examples × particles", "vmap, s", "speed-up on the loop")
     compare("32 × 256", tasks.planar(), 256, 300, 2 if quick else 16)
     if not quick:
         compare("569 × 128", tasks.breast_cancer(), 128, 200, 16)
