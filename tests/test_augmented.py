@@ -86,6 +86,13 @@ def test_two_distant_wells_get_their_shares(solver, steps):
     assert (error < ERRORS * np.sqrt(share * (1 - share) / 1024)) == solver.birth_death
 
 
+@pytest.mark.heavy
+def test_jumps_come_to_an_end_where_no_room_can_be_made():
+    """On the circles every output weight is at its bound. `certify_energy` puts the lowest energy at 0.2550."""
+    problem, _ = task = tasks.circles()
+    assert tasks.energy(problem, tasks.run(task, AugmentedPDA(), 60, KEY))[-10:].mean() < 1.02 * 0.2550
+
+
 @pytest.mark.parametrize("task", [tasks.breast_cancer, tasks.teacher])
 @pytest.mark.heavy
 def test_a_tolerance_stops_near_where_five_times_the_steps_would_end(task):

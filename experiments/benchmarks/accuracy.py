@@ -15,14 +15,15 @@ from benchmarks import peers
 from benchmarks.measure import geometric_mean, header, row, seconds
 
 MARGIN = 0.02
-STEPS = 120  # of `AugmentedPDA()`
-BUDGETS = {"MFLD()": 16, "Adam": 20, "noisy descent": 40}  # times the gradients that `AugmentedPDA()` needed
+STEPS = 100  # of `AugmentedPDA()`
+BUDGETS = {"MFLD()": 16, "Adam": 20, "noisy descent": 50}  # times the gradients that `AugmentedPDA()` needed
 ADAM_RATES = 0.1, 0.03, 0.3
 
 
 class Case(NamedTuple):
     task: Callable[[], tasks.Task]
     particles: int
+    margin: float = MARGIN
 
 
 CASES = {
@@ -30,7 +31,7 @@ CASES = {
     "Friedman": Case(tasks.friedman, 512),
     "Breast cancer": Case(tasks.breast_cancer, 512),
     "Teacher": Case(tasks.teacher, 512),
-    "Diabetes": Case(tasks.diabetes, 512),
+    "Diabetes": Case(tasks.diabetes, 512, 0.06),  # nothing comes within 2%
     "Concrete": Case(tasks.concrete, 128),
     "Power plant": Case(tasks.power_plant, 128),
     "Digits": Case(tasks.digits, 128),
@@ -94,28 +95,36 @@ class Study:
         curves = peers.curves(self.on_device, self.starts[seed], self.keys[seed], rate, adam=adam)
         return (curve + adam * self.heat for curve in curves)
 
+    def over_seeds(self, curves: Callable[[int], Iterator[np.ndarray]], goal: float, most: int) -> list[Race]:
+        """Once most seeds have failed to arrive, the rest can't change the median."""
+        races: list[Race] = []
+        while len(races) < self.seeds and 2 * sum(not r.arrived for r in races) <= self.seeds:
+            races.append(race(curves(len(races)), goal, most))
+        return races
+
     def count(self) -> None:
         runs = [self.solve(pdajax.AugmentedPDA(), seed, self.steps) for seed in range(self.seeds)]
         curves = [tasks.energy(self.problem, run) for run in runs]
         self.ends = np.array([curve[-10:].mean() for curve in curves])
         found = pdajax.certify_energy(self.problem, runs[int(self.ends.argmin())], key=self.keys[0])
         self.best = min(float(found.best_energy) + self.heat, self.ends.min())
-        goal = (1 + MARGIN) * self.best
+        goal = (1 + self.case.margin) * self.best
         ours = self.races["AugmentedPDA()"] = [race(iter([curve]), goal, self.steps) for curve in curves]
         self.gradients = np.median([run.trace["grad_evals"][r.steps - 1] for run, r in zip(runs, ours, strict=True)])
         most = {name: int(times * self.gradients) for name, times in BUDGETS.items()}
-        seeds = range(self.seeds)
-        self.races["MFLD()"] = [race(self.mfld_curves(seed), goal, most["MFLD()"] // 11) for seed in seeds]
+        self.races["MFLD()"] = self.over_seeds(self.mfld_curves, goal, most["MFLD()"] // 11)
         # Descent is stable up to 2/Λ, and MFLD's step of 1/√Λ says about where that is.
         limit = 2 * float(self.solve(pdajax.MFLD(), 0, 30).trace["step_size"][-1]) ** 2
         for name, adam, rates in (
             ("Adam", True, ADAM_RATES),
-            ("noisy descent", False, limit * 2.0 ** np.r_[0, -0.5, 0.5, -1]),
+            ("noisy descent", False, limit * 0.5 ** np.arange(4)),
         ):
             rate = best_rate(
-                functools.partial(self.peer_curves, adam, 0), rates, goal, most[name] // (2 if adam else 8)
+                functools.partial(self.peer_curves, adam, 0), rates, goal, most[name] // (3 if adam else 12)
             )
-            self.races[name] = [race(self.peer_curves(adam, seed, float(rate)), goal, most[name]) for seed in seeds]
+            self.races[name] = self.over_seeds(
+                functools.partial(self.peer_curves, adam, rate=float(rate)), goal, most[name]
+            )
 
     def time(self) -> dict[str, float]:
         """Seconds for each method's median number of steps. A long run is timed on its first part."""

@@ -28,6 +28,7 @@ from pdajax._trees import STATIC, flatten
 
 ABOVE_CONFINEMENT = 5.0  # Λ* over μ. The loss is then met to within a fifth even before the dual has learnt
 RELAXED_SHARE = 1 / 16  # of a jump's cost, that is still there once the other particles have made room for it
+SMALL_JOLT = 4  # budgets. Where no room can be made, jumps go to and fro, and keep about a third of this in the energy
 
 
 @register_dataclass
@@ -84,17 +85,20 @@ class AugmentedPDA(Solver):
         return Softening.of(objective, y, z, least, objective.lambda2 / (2 * len(theta) * budget))
 
     def _jumped(self, objective: Examples, moved: Moved, soften: Softening, budget: Array, t: Array) -> Moved:
-        """`g` must agree with `ĝ`. Only a jump that costs less than the budget at once may wait for room."""
+        """`g` must agree with `ĝ`. Jumps may wait for room only while together they cost little at once."""
         found, count = moved.last.extra, len(moved.theta)
+
+        def between(changes: Array, answers: Array) -> Array:
+            answers = jax.vmap(objective.weighted)(answers)
+            return changes.reshape(len(changes), -1) @ answers.reshape(len(changes), -1).T / objective.count
 
         def confirm(points: Array) -> tuple[Array, Array]:
             changes = falls(jnp.moveaxis(objective.feature_columns(points, found.outputs), -1, 0))
             bent = jax.vmap(soften.bend)(changes)
-            answers = jax.vmap(lambda one: objective.weighted(soften(one)))(bent)
-            between = changes.reshape(len(changes), -1) @ answers.reshape(len(changes), -1).T / objective.count
-            at_once = jax.vmap(objective.mean)(changes * bent) / (2 * count)
-            share = jnp.where(at_once < count * budget, RELAXED_SHARE, 1)
-            cost = price(crowding(between, count), share, at_once, t * self.sampler.num_steps, budget, count)
+            at_once = jnp.cumsum(crowding(between(changes, bent), count))
+            share = jnp.where(at_once < count * SMALL_JOLT * budget, RELAXED_SHARE, 1)
+            softened = crowding(between(changes, jax.vmap(soften)(bent)), count)
+            cost = price(softened, share, at_once, t * self.sampler.num_steps, budget, count)
             return objective.potential(found.dual)(points)[0], cost
 
         at = moved.last._replace(value=found.heights)
