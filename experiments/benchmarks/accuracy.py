@@ -23,7 +23,6 @@ ADAM_RATES = 0.1, 0.03, 0.3
 class Case(NamedTuple):
     task: Callable[[], tasks.Task]
     particles: int
-    margin: float = MARGIN
 
 
 CASES = {
@@ -31,7 +30,7 @@ CASES = {
     "Friedman": Case(tasks.friedman, 512),
     "Breast cancer": Case(tasks.breast_cancer, 512),
     "Teacher": Case(tasks.teacher, 512),
-    "Diabetes": Case(tasks.diabetes, 512, 0.06),  # nothing comes within 2%
+    "Diabetes": Case(tasks.diabetes, 512),
     "Concrete": Case(tasks.concrete, 128),
     "Power plant": Case(tasks.power_plant, 128),
     "Digits": Case(tasks.digits, 128),
@@ -108,7 +107,10 @@ class Study:
         self.ends = np.array([curve[-10:].mean() for curve in curves])
         found = pdajax.certify_energy(self.problem, runs[int(self.ends.argmin())], key=self.keys[0])
         self.best = min(float(found.best_energy) + self.heat, self.ends.min())
-        goal = (1 + self.case.margin) * self.best
+        # Where `AugmentedPDA()` never gets within the margin, the race is to the next whole per cent above its end.
+        arrives = np.median([curve.min() for curve in curves]) <= (1 + MARGIN) * self.best
+        self.margin = MARGIN if arrives else np.ceil(100 * (self.ends.max() / self.best - 1)) / 100
+        goal = (1 + self.margin) * self.best
         ours = self.races["AugmentedPDA()"] = [race(iter([curve]), goal, self.steps) for curve in curves]
         self.gradients = np.median([run.trace["grad_evals"][r.steps - 1] for run, r in zip(runs, ours, strict=True)])
         most = {name: int(times * self.gradients) for name, times in BUDGETS.items()}
@@ -160,7 +162,9 @@ class Study:
 
 
 def report(studies: list[Study]) -> None:
-    header("task", "best + heat", "ends above it", "gradients", "seconds", *(f"{name} ÷ that" for name in BUDGETS))
+    header(
+        "task", "best + heat", "ends above it", "goal", "gradients", "seconds", *(f"{name} ÷ that" for name in BUDGETS)
+    )
     ratios = []
     for study in studies:
         times = study.time()
@@ -168,8 +172,8 @@ def report(studies: list[Study]) -> None:
         ratios.append([times[name] / ours for name in BUDGETS])
         cells = itertools.starmap(study.cell, zip(BUDGETS, (f"{ratio:.1f}" for ratio in ratios[-1]), strict=True))
         above, own = f"{study.ends.mean() / study.best - 1:.1%}", study.cell("AugmentedPDA()", f"{ours:.2g}")
-        row(study.name, f"{study.best:.4g}", above, int(study.gradients), own, *cells)
-    row("Geometric mean", "", "", "", "", *(f"{geometric_mean(column):.1f}" for column in np.transpose(ratios)))
+        row(study.name, f"{study.best:.4g}", above, f"{study.margin:.0%}", int(study.gradients), own, *cells)
+    row("Geometric mean", *[""] * 5, *(f"{geometric_mean(column):.1f}" for column in np.transpose(ratios)))
 
 
 def main(quick: bool) -> None:

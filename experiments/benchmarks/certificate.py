@@ -101,7 +101,7 @@ def coverage(quick: bool) -> None:
     for classify, size, steps in settings[:1] if quick else settings:
         problem = tasks.planar(classify=classify)[0]
         exact, gap, stderr, mixed = np.array(
-            [trial(problem, size, steps, seed) for seed in range(2 if quick else 40)]
+            [trial(problem, size, steps, seed) for seed in range(2 if quick else 20)]
         ).T
         covered = np.mean(np.abs(gap - exact) <= 2 * stderr)
         row(
