@@ -107,9 +107,8 @@ class Study:
         self.ends = np.array([curve[-10:].mean() for curve in curves])
         found = pdajax.certify_energy(self.problem, runs[int(self.ends.argmin())], key=self.keys[0])
         self.best = min(float(found.best_energy) + self.heat, self.ends.min())
-        # Where `AugmentedPDA()` never gets within the margin, the race is to the next whole per cent above its end.
-        arrives = np.median([curve.min() for curve in curves]) <= (1 + MARGIN) * self.best
-        self.margin = MARGIN if arrives else np.ceil(100 * (self.ends.max() / self.best - 1)) / 100
+        # A goal at the level where a run ends is reached only by chance, so it is the next whole per cent above.
+        self.margin = max(MARGIN, np.ceil(100 * (self.ends.max() / self.best - 1)) / 100)
         goal = (1 + self.margin) * self.best
         ours = self.races["AugmentedPDA()"] = [race(iter([curve]), goal, self.steps) for curve in curves]
         self.gradients = np.median([run.trace["grad_evals"][r.steps - 1] for run, r in zip(runs, ours, strict=True)])
