@@ -1,4 +1,4 @@
-"""What people use today for the gallery's problems. Coreax and CVXPY come with the `benchmark` extra."""
+"""What people use today for the gallery's problems. Coreax and CVXPY come with the `benchmarks` extra."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -57,6 +57,7 @@ def main(quick: bool) -> None:
     print(f"Peak memory of a process that solves and predicts at {100 * unit} × 4096: {peak:.0f} MB\n")
     header("solver", "examples", "particles", "ms per outer step")
     batched = pdajax.PDA(batch_size=64, inner_batch_size=64)
+    cases: list[tuple[str, Any, int, int, int]]
     cases = [("AugmentedPDA()", pdajax.AugmentedPDA(), n * unit, m, 1) for n, m in ((4, 1024), (40, 1024), (4, 10240))]
     cases += [("PDA, both batch sizes 64", batched, n * unit, 256, 50) for n in (10, 1000)]
     for name, solver, examples, particles, steps in cases[:1] if quick else cases:

@@ -54,7 +54,7 @@ def probe(target: Target, point: Point, chain: Chain, key: Array, count: Array) 
         if target.coupled:  # one direction for them all, so its rows keep their proportions
             reach, sizes = reach.mean(keepdims=True), sizes.max(keepdims=True)
         shift = jnp.where(sizes > 0, reach / sizes, 0)[:, None] * direction
-        end, _ = target.space.move(theta, shift)  # a bounce is no curvature, so the gradient isn't carried along
+        end = target.space.move(theta, shift)[0]  # a bounce is no curvature, so the gradient isn't carried along
         change = target.evaluate(end, key, point.extra).gradient - target.space.tangent(end, point.gradient)
         changes, lengths = row_dots(change, change), row_dots(shift, shift)
         if target.coupled:

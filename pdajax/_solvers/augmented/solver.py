@@ -97,7 +97,7 @@ class AugmentedPDA(Solver):
             bent = jax.vmap(soften.bend)(changes)
             at_once = jnp.cumsum(crowding(between(changes, bent), count))
             share = jnp.where(at_once < count * SMALL_JOLT * budget, RELAXED_SHARE, 1)
-            softened = crowding(between(changes, jax.vmap(soften)(bent)), count)
+            softened = crowding(between(changes, jax.vmap(soften.__call__)(bent)), count)
             cost = price(softened, share, at_once, t * self.sampler.num_steps, budget, count)
             return objective.potential(found.dual)(points)[0], cost
 
