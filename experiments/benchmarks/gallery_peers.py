@@ -77,7 +77,9 @@ def adam(energy: Callable[[Any], Array], start: Any, rates: list[float], most: i
 
 
 def herding(sample: Array, count: int, bandwidth: float, error: Callable[[Array], Any]) -> Run:
-    import coreax
+    import coreax.data
+    import coreax.kernels
+    import coreax.solvers
 
     solver = coreax.solvers.KernelHerding(count, coreax.kernels.SquaredExponentialKernel(bandwidth))
     reduce = jax.jit(lambda sample: solver.reduce(coreax.Data(sample))[0].points.data)
