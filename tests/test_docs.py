@@ -69,6 +69,11 @@ def test_commands_on_a_file(capsys):
     assert (pd.read_csv("rents.csv").rent - rent).abs().mean() < 0.3 * rent.std()
 
 
+def test_the_gallery_includes_each_example():
+    included = re.findall(r'^--8<-- "(.*)"$', (ROOT / "docs/gallery.md").read_text(encoding="utf-8"), re.M)
+    assert sorted(ROOT / name for name in included) == sorted(ROOT.glob("experiments/gallery/[a-z]*.py"))
+
+
 def test_the_reference_pages_are_complete():
     api, keys = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("api.md", "config.md"))
     assert all(f"::: pdajax.{name}\n" in api for name in pdajax.__all__)
