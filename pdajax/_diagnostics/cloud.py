@@ -43,6 +43,8 @@ class Cloud:
         # A free mass may be 0 in all.
         self.shares = self.masses if weights is None else jnp.nan_to_num(weights / weights.sum())
         self.origin = joined(theta, jnp.zeros_like(theta[:, :1]))
+        # A constant in the regulariser is taken off before masses multiply it: their sum is 1 only to within rounding.
+        self.floor = 0.0 if guide.free_mass else guide.lambda1 * guide.penalties(theta).min()
         [self.centre] = self._means(theta)
         offsets = jnp.where(self.space.free[None], theta - self.centre, 0)
         spread = jnp.sqrt(self._means(offsets**2)[0])
@@ -80,15 +82,15 @@ class Cloud:
 
         field = guide.field(theta, weights)
         forces = self._unblocked(theta, factors * field.gradient)
-        heights = field.value[:, None] + price * log_factors
-        costs = factors * (guide.lambda1 * guide.penalties(theta)[:, None] + price * log_factors)
+        heights = field.value[:, None] - self.floor + price * log_factors
+        costs = factors * (guide.lambda1 * guide.penalties(theta)[:, None] - self.floor + price * log_factors)
         by_shift, by_stretch, level, cost = self._means(forces, self.standard * forces, factors * heights, costs)
         rest = self.masses.sum() * cost[0, 0] - heat * jnp.log1p(stretch).sum()
 
         affine = self.space.free[None] * by_shift + self.standard * (by_stretch - heat / (self.spread * (1 + stretch)))
         by_theta = jnp.where(stage == STRETCH, affine, jnp.where(stage == QUENCH, forces, 0))
         by_mass = jnp.where(stage == REWEIGHT, factors * (heights if guide.free_mass else heights - level), 0)
-        rounding = ROUNDINGS * jnp.finfo(theta.dtype).eps * (jnp.abs(field.risk) + jnp.abs(rest))
+        rounding = ROUNDINGS * jnp.finfo(theta.dtype).eps * (jnp.abs(field.risk) + jnp.abs(rest) + jnp.abs(self.floor))
         sizes = jnp.append(jnp.where(squares > 0, jnp.sqrt(squares), 1), LONG_LOG)  # a column of zeros has no size
         risk, outputs = (field.risk, field.outputs) if self.judge is guide else self.judge.measure(theta, weights)
         return Point(position, field.risk + rest, joined(by_theta, by_mass), rounding, sizes), risk + rest, outputs
