@@ -91,6 +91,16 @@ def test_a_singular_kernel_spreads_the_particles_evenly_over_the_unit_ball(power
     assert stats.kstest(np.linalg.norm(solution.particles, axis=1) ** size, "uniform").pvalue > 1e-3
 
 
+@pytest.mark.parametrize("lambda2", [0.02, 0.3, 5.0])
+def test_a_hot_log_gas_on_a_line_is_not_stalled_by_near_misses(lambda2):
+    """The virial theorem gives `2λ₁·E θ² = λ₂ + 1/2`. A variance 10% off costs under 1% of the heat and the pairs."""
+    problem = Interaction(kernel=lambda a, b: -jnp.log(jnp.abs(a - b)).sum(), lambda1=0.5, lambda2=lambda2)
+    particles = 0.2 * np.random.default_rng(0).normal(size=(COUNT, 1)).astype(np.float32)
+    solution = pdajax.solve(problem, pdajax.MFLD(), particles, num_steps=150, key=jax.random.key(0))
+    assert solution.status == Status.OK
+    np.testing.assert_allclose(solution.trace["regularizer"][75:].mean(), lambda2 + 0.5, rtol=0.1)
+
+
 def test_fifty_thousand_particles_need_far_less_memory_than_their_pairs():
     problem = Interaction(kernel=lambda a, b: repulsion(0, a, b), **LAMBDAS)
     program = jax.jit(lambda particles: run(problem, particles=particles)).lower(jnp.zeros((50_000, 3))).compile()

@@ -9,10 +9,11 @@ from jax import Array, lax
 from pdajax._checks import concrete
 from pdajax._compile import compiled
 from pdajax._objectives.objective import Field, Objective, Potential, mean_over
-from pdajax._objectives.tiles import map_points, on_pairs, sum_tiles, tile_rows
+from pdajax._objectives.tiles import Pairwise, map_points, on_pairs, sum_tiles, tile_rows
 from pdajax._problem import Interaction
 from pdajax._trees import PyTree, flatten, unflatten
 
+WEAK = 0.1  # of a thermal force, λ₂ over a thermal move. At 0.5, near misses on a line still stall the run
 FEW = 64  # particles: enough for the size of the risk, at a cost that no step would notice
 
 
@@ -46,7 +47,7 @@ class Pairs(Objective):
     def _pair(self, a: Array, b: Array) -> tuple[Array, Array]:
         """`k` and its gradient in `a`. Where the two coincide, whichever of them is not finite counts as 0."""
         apart, evaluate = jnp.any(a != b), jax.value_and_grad(self.kernel)
-        smooth = apart | jnp.isfinite(evaluate(*lax.stop_gradient((a, b)))[1]).all()
+        smooth = apart | jnp.isfinite(evaluate(*lax.stop_gradient((a, a)))[1]).all()
 
         def guarded(tree: PyTree) -> PyTree:
             """The same values, but no derivative passes through a kink, where it would be NaN."""
@@ -57,17 +58,33 @@ class Pairs(Objective):
     def is_singular(self, theta: Array) -> Array:
         return ~jnp.isfinite(jax.vmap(self.kernel)(theta, theta)).all()
 
-    def _pull(self, points: Array, theta: Array, weights: Array | None) -> tuple[Array, Array]:
+    def felt_field(self, theta: Array, thermal_move: Array) -> Field:
+        """Heat carries particles right through a weak pole, and the force at a near miss has no bound.
+
+        No step would be small enough for that. So a pair's force fades where the two are nearer than a thermal move
+        and it is not `WEAK`. It fades evenly on all sides, so the mean force hardly changes.
+        """
+        weak_gradient = len(theta) * WEAK * self.lambda2 / thermal_move
+
+        def faded(a: Array, b: Array) -> tuple[Array, Array]:
+            value, gradient = self._pair(a, b)
+            share = jnp.maximum(jnp.sum((a - b) ** 2) / thermal_move**2, weak_gradient**2 / jnp.sum(gradient**2))
+            return value, lax.stop_gradient(jnp.fmin(share, 1)) * gradient
+
+        anywhere = self.space.project(jnp.ones((1, theta.shape[1]), theta.dtype))  # so a sweep takes only one branch
+        return lax.cond(self.is_singular(anywhere), lambda: self._field(faded, theta, None), lambda: self.field(theta))
+
+    def _pull(self, pair: Pairwise, points: Array, theta: Array, weights: Array | None) -> tuple[Array, Array]:
         """`E k(point, θ′)` and its gradient, for each point."""
         masses = jnp.full_like(theta[:, 0], 1 / len(theta)) if weights is None else weights
 
         def term(tile: tuple[Array, Array], fresh: Array) -> tuple[Array, Array]:
-            values, gradients = on_pairs(self._pair, points, tile[0])
+            values, gradients = on_pairs(pair, points, tile[0])
             mass = jnp.where(fresh, tile[1], 0)
             return values @ mass, jnp.sum(gradients * mass[None, :, None], axis=1)
 
         zero = jnp.zeros_like(points[:, 0]), jnp.zeros_like(points)
-        return sum_tiles(term, (theta, masses), tile_rows(self._pair, points, theta), zero)
+        return sum_tiles(term, (theta, masses), tile_rows(pair, points, theta), zero)
 
     def external(self, points: Array) -> tuple[Array, Array]:
         """`U` and its gradient. A potential often sums over a sample, so it too goes a tile at a time."""
@@ -81,7 +98,10 @@ class Pairs(Objective):
         return value, flatten(gradient)
 
     def field(self, theta: Array, weights: Array | None = None) -> Field:
-        (pull, by_pull), (external, by_external) = self._pull(theta, theta, weights), self.external(theta)
+        return self._field(self._pair, theta, weights)
+
+    def _field(self, pair: Pairwise, theta: Array, weights: Array | None) -> Field:
+        (pull, by_pull), (external, by_external) = self._pull(pair, theta, theta, weights), self.external(theta)
         value, gradient = self.regularized(theta, pull + external, by_pull + by_external)
         return Field(value, gradient, mean_over(pull / 2 + external, weights), None)
 
@@ -90,7 +110,8 @@ class Pairs(Objective):
 
     def first_variation(self, theta: Array, weights: Array | None = None) -> Potential:
         def potential(points: Array) -> tuple[Array, Array]:
-            (pull, by_pull), (external, by_external) = self._pull(points, theta, weights), self.external(points)
+            pull, by_pull = self._pull(self._pair, points, theta, weights)
+            external, by_external = self.external(points)
             return self.regularized(points, pull + external, by_pull + by_external)
 
         return potential

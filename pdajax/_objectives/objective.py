@@ -77,6 +77,10 @@ class Objective(abc.ABC):
         """An estimate from about `size` examples, or all of them, never asking a stream for more than its size."""
         return self.draw(size, key)
 
+    def felt_field(self, theta: Array, thermal_move: Array) -> Field:
+        """`field`, for a sampler whose moves have this length: without spikes in the force that are narrower."""
+        return self.field(theta)
+
     def is_singular(self, theta: Array) -> Array:
         """Whether a point mass has infinite energy. Weights and bounds then mean nothing."""
         return jnp.bool_(False)

@@ -59,7 +59,7 @@ class MFLD(Solver):
     def _advance(self, objective: Objective, state: State) -> State:
         t, theta, state = state.step, flatten(state.particles), self._annealed(state, state.step)
         temperature, budget = objective.lambda2 * state.record.anneal, BUDGET * self._scale(objective, state)
-        target = mean_field_target(objective, theta, temperature, self.batch_size, budget)
+        target = mean_field_target(objective, theta, temperature, state.chain.curvature, self.batch_size, budget)
         moved = run(self.sampler, target, theta, state.chain, t, key_for(state.seed, Purpose.SAMPLER, t))
         state = self._track_dual(objective, state)
         if self.birth_death:

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from pdajax._objectives.examples import Examples
 from pdajax._objectives.objective import Objective
@@ -54,12 +54,14 @@ def subsampled_gibbs_target(
 
 
 def mean_field_target(
-    objective: Objective, theta: Array, temperature: Array, batch_size: int | None, budget: Array
+    objective: Objective, theta: Array, temperature: Array, curvature: Array, batch_size: int | None, budget: Array
 ) -> Target:
     """`V`, with a new batch for each gradient. A point's extra is its `Field`, without the gradient."""
+    # It is 0 until the step rule has measured the curvature, so always under a step that the user gave.
+    thermal_move = lax.stop_gradient(jnp.where(curvature > 0, jnp.sqrt(temperature / curvature), 0))
 
     def evaluate(theta: Array, key: Array, _: Any) -> Point:
-        field = objective.draw(batch_size, key).field(theta)
+        field = objective.draw(batch_size, key).felt_field(theta, thermal_move)
         energy = field.risk + objective.lambda1 * objective.penalties(theta).mean()
         return Point(theta, energy, field.gradient, field._replace(gradient=None))  # type: ignore[arg-type]
 
