@@ -90,6 +90,7 @@ def advice_for(solver: Any, problem: Any) -> dict[Status, str]:
             name == "PDA" and "Start again with more outer steps and fewer inner steps, as the default PDA() takes.",
             could_jump and "MFLD(birth_death=True) moves particles between wells.",
             name not in ("GradientDescent", "ConicDescent") and "A larger lambda2 helps particles to cross.",
+            name == "MFLD" and isinstance(problem, Functional) and "So does an anneal schedule that starts hot.",
             scaling,
         ),
         Status.HISTORY_FULL: "Start again with history at least num_steps.",

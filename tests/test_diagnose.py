@@ -190,6 +190,41 @@ def test_particles_too_hot_or_too_cold_have_not_converged(kind, plus):
         np.testing.assert_allclose(figures.unsettled, 0.3 * (ratio - 1 - np.log(ratio)), rtol=0.15)
 
 
+def tilted(tilt, plus, particles):
+    return tilt * particles[:, 0].mean() + plus
+
+
+@pytest.mark.parametrize("plus", [0.0, 50.0])
+@pytest.mark.parametrize("size", [1, 6])
+def test_a_functional_with_mass_in_a_high_well(size, plus):
+    """The first coordinate's wells lie `2·tilt` apart in energy, and the others' are level."""
+    random = np.random.default_rng(size)
+    sides = random.choice([-1, 1], (COUNT, size))
+    particles, high = sides + (1e-2 / 8) ** 0.5 * white(random, size), np.mean(sides[:, 0] > 0)
+
+    def with_tilt(tilt):
+        energy, regularizer = Partial(tilted, tilt, plus), Partial(two_wells, 0.0)
+        return pdajax.Functional(energy=energy, regularizer=regularizer, lambda1=1.0, lambda2=1e-2)
+
+    assert judged(with_tilt(0.0), particles)[0] == Status.OK
+    status, figures = judged(with_tilt(0.2), particles - 0.2 / 8 * np.eye(size)[0])
+    assert status == Status.NOT_MIXED and 0.3 < figures.trapped / (0.4 * high) < 1
+
+
+def pole(a, b):
+    return -1e-2 * jnp.log(jnp.abs(a - b)).sum()
+
+
+def test_charges_in_a_high_well():
+    """Each well holds its charges for good, so the run keeps the shares that it starts with."""
+    problem = pdajax.Interaction(
+        kernel=pole, potential=lambda a: 0.3 * a[0], regularizer=Partial(two_wells, 0.0), lambda1=1.0, lambda2=1e-2
+    )
+    for low_share, expected in (0.5, Status.NOT_MIXED), (1.0, Status.OK):
+        start = in_wells(np.random.default_rng(0), low_share)[::4]
+        assert pdajax.solve(problem, pdajax.MFLD(), start, num_steps=50, key=jax.random.key(0)).status == expected
+
+
 def pulled(strength, particles):
     return -strength * jnp.mean(jnp.cos(particles["angle"]) + particles["axis"][:, 0] + particles["level"])
 

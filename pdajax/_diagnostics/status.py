@@ -12,6 +12,7 @@ from pdajax._diagnostics.cloud import QUENCH, REWEIGHT, STRETCH
 from pdajax._diagnostics.crowding import crowding
 from pdajax._diagnostics.heat import beyond_heat, stretch_by_chance
 from pdajax._diagnostics.noise import particle_noise, prediction_variance
+from pdajax._diagnostics.regroup import gain_by_regrouping
 from pdajax._diagnostics.trials import Trials, try_moves
 from pdajax._objectives.examples import Examples
 from pdajax._objectives.objective import Objective
@@ -95,10 +96,14 @@ def _gain_by_moving(objective: Objective, trials: Trials) -> Array:
     )
 
 
-def _gain_by_reweighting(trials: Trials, heat: Array) -> Array:
-    """Reweighting can take whatever heat the quench has left."""
-    heat_left = jnp.maximum(heat - trials.gains[QUENCH], LEVEL_WELLS * heat)
-    return jnp.maximum(trials.gains[REWEIGHT] - heat_left, 0)
+def _gain_by_passing_mass(objective: Objective, trials: Trials, normal: Array) -> Array:
+    """By weights where they mean something, and else by whole particles. Either can take heat that the quench left."""
+    gain = trials.gains[REWEIGHT]
+    if not isinstance(objective, Examples):
+        weightless = not objective.has_first_variation or objective.is_singular(trials.theta)
+        gain = lax.cond(weightless, lambda: gain_by_regrouping(objective, trials.quenched, normal), lambda: gain)
+    heat_left = jnp.maximum(objective.heat - trials.gains[QUENCH], LEVEL_WELLS * objective.heat)
+    return jnp.maximum(gain - heat_left, 0)
 
 
 def assess(objective: Objective, snapshot: Snapshot) -> Diagnosis:
@@ -111,7 +116,7 @@ def assess(objective: Objective, snapshot: Snapshot) -> Diagnosis:
     trials = try_moves(guide, judge, snapshot.theta, snapshot.weights, normal)
     scale, explained, noise = _scale_and_noise(judge, snapshot, trials, normal)
     unsettled = jnp.maximum(_gain_by_moving(judge, trials) - explained, 0)
-    trapped = jnp.where(judge.is_singular(snapshot.theta), 0, _gain_by_reweighting(trials, judge.heat))
+    trapped = _gain_by_passing_mass(judge, trials, normal)
     if snapshot.weights is not None:  # then the solver moves mass itself, and more steps will do it
         unsettled, trapped = unsettled + trapped, jnp.zeros_like(trapped)
     # A run at another temperature has been solving another problem, however well.

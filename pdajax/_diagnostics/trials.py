@@ -30,6 +30,7 @@ class Trials(NamedTuple):
         gradient: `∇V` there.
         work: The gain that this gradient promised for the quench's whole move.
         coolness: λ₂ over the temperature that the probe read there.
+        quenched: The particles as the quench left them.
         outputs: The predictions at the very start and after the quench, on axis 0; or `None`.
     """
 
@@ -38,6 +39,7 @@ class Trials(NamedTuple):
     gradient: Array
     work: Array
     coolness: Array
+    quenched: Array
     outputs: Any
 
 
@@ -92,4 +94,7 @@ def try_moves(guide: Objective, judge: Objective, theta: Array, weights: Array |
     theta, gradient = before.position[:, :-1], before.gradient[:, :-1]
     sound = jnp.isfinite(before.value + inner(cloud.masses, gradient, gradient))
     gains = jnp.where(sound, jnp.diff(best, prepend=0), jnp.inf)
-    return Trials(gains, theta, gradient, work, reading(guide, len(theta), *rows[PROBE_AT, 1:]), end.outputs)
+    coolness = reading(guide, len(theta), *rows[PROBE_AT, 1:])
+    return Trials(
+        gains, theta, gradient, work, coolness, guide.space.project(end.descent.at.position[:, :-1]), end.outputs
+    )
