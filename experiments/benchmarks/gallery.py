@@ -47,9 +47,11 @@ def race(name: str, mine: Run, peer: str, runs: list[Run], goal: float | None = 
     goal = min(run.errors.min() for run in runs) if goal is None else goal
 
     def stages(run: Run) -> float:
-        return int(np.argmax(run.errors <= goal)) + 1 if run.errors.min() <= goal else np.inf
+        """A run that only passes the goal on its way, and ends far from it, has not reached it."""
+        arrived = run.errors.min() <= goal and run.errors[-1] <= goal + abs(goal)
+        return int(np.argmax(run.errors <= goal)) + 1 if arrived else np.inf
 
-    best = min(runs, key=lambda run: (stages(run), run.errors.min()))
+    best = min(runs, key=lambda run: (stages(run), run.errors[-1]))
     times = [run.time(int(stages(run))) if stages(run) < np.inf else None for run in (mine, best)]
 
     def cost(run: Run, time: float | None) -> str:
@@ -96,10 +98,9 @@ def race_mixing(size: int, dimension: int, fine: int, coarse: int, most: int) ->
         return "on the rows" if dimension > 2 else f"{side**dimension:,} points"
 
     name = f"Mixing, {dimension}-D: −log likelihood"
-    mine, em = (
-        ours(functools.partial(mixing.fit, rows), 10, lambda s: s.trace["risk"]),
-        peers.em(log_likelihoods(fine), most),
-    )
+    count = size if dimension > 2 else 64  # in high dimension the optimum has a point for nearly every row
+    mine = ours(functools.partial(mixing.fit, rows, count), 10, lambda s: s.trace["risk"])
+    em = peers.em(log_likelihoods(fine), most)
     race(name, mine, f"EM, {on(fine)}", [em], max(em.errors.min(), mine.errors.min() + 1e-3))
     race(name, mine, f"CVXPY, {on(coarse)}", [peers.convex_mixture(log_likelihoods(coarse))])
 
@@ -125,7 +126,7 @@ def race_torus(count: int, most: int) -> None:
         return pairs(points, points).mean() / 2 - pairs(points, torus.TARGETS).mean() + own
 
     start = pdajax.init_particles(torus.problem, like=jnp.zeros(2), num_particles=count, key=jax.random.key(1))
-    settings = list(itertools.product([0.04, 0.08, 0.12], [100.0, 400.0]))
+    settings = list(itertools.product([0.04, 0.08, 0.12], [50.0, 100.0, 400.0]))
     runs = peers.loops(peers.noisy_descent(error, float(torus.problem.lambda2)), error, start, settings, most)
     goal = 1.25 * float(pdajax.quadrature.solve(torus.problem, like=np.zeros(2)).risk + own)
     mine = ours(functools.partial(torus.fit, count), 60, lambda s: s.trace["risk"] + own)

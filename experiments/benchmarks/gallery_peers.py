@@ -105,7 +105,8 @@ def convex_mixture(log_likelihoods: np.ndarray) -> Run:
     peaks = log_likelihoods.max(axis=1, keepdims=True)
     table, mass = np.exp(log_likelihoods - peaks), cvxpy.Variable(log_likelihoods.shape[1], nonneg=True)
     sparse = np.where(table > 1e-9, table, 0)  # which it solves several times faster
-    program = cvxpy.Problem(cvxpy.Maximize(cvxpy.sum(cvxpy.log(sparse @ mass))), [cvxpy.sum(mass) == 1])
+    mean = cvxpy.sum(cvxpy.log(sparse @ mass)) / len(table)  # on the sum, the solver can fail
+    program = cvxpy.Problem(cvxpy.Maximize(mean), [cvxpy.sum(mass) == 1])
     return one_go(
         program.solve, lambda _: -np.log(table @ mass.value / np.sum(np.asarray(mass.value))).mean() - peaks.mean()
     )

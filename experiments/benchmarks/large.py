@@ -13,17 +13,12 @@ import pdajax
 import tasks
 from benchmarks import peers
 from benchmarks.accuracy import MARGIN
-from benchmarks.measure import header, row
+from benchmarks.measure import advance, header, row
 
 SECONDS = 40.0  # for each of our runs. Each of Adam's gets a tenth
 ADAM = list(itertools.product([256, 2048], [0.03, 0.01]))  # batch sizes and rates
 
 full_energy = jax.jit(peers.energy)
-
-
-@functools.partial(jax.jit, static_argnames="steps")
-def advance(problem: pdajax.Problem, solver: Any, state: Any, steps: int) -> Any:
-    return jax.lax.fori_loop(0, steps, lambda _, state: solver.step(problem, state)[0], state)
 
 
 def ours(problem: pdajax.Problem, start: Any, batch_size: int | None) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """Timing, and printing tables."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +21,12 @@ def once(call: Callable[[], Any]) -> float:
 def seconds(*calls: Callable[[], Any], rounds: int = 3) -> np.ndarray:
     """Each call's best time after a warm-up. They take turns, so that a busy moment hits all alike."""
     return np.array([[once(call) for call in calls] for _ in range(rounds + 1)])[1:].min(axis=0)
+
+
+@functools.partial(jax.jit, static_argnames="steps")
+def advance(problem: pdajax.Problem, solver: Any, state: Any, steps: int) -> Any:
+    """Outer steps alone, with no status at the end."""
+    return jax.lax.fori_loop(0, steps, lambda _, state: solver.step(problem, state)[0], state)
 
 
 def row(*cells: Any) -> None:

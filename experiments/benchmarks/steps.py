@@ -1,4 +1,4 @@
-"""The time of one Langevin step through `solve`, against BlackJAX's SGLD and the bare matrix products."""
+"""The time of one Langevin step, against BlackJAX's SGLD and the bare matrix products; and of a run's status."""
 
 import functools
 from typing import Any
@@ -6,12 +6,11 @@ from typing import Any
 import blackjax
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import pdajax
-from benchmarks.measure import header, random_problem, row, seconds
+from benchmarks.measure import advance, geometric_mean, header, random_problem, row, seconds
 
 SHAPES = ((256, 1024, 2, 40), (1024, 1024, 16, 10), (4096, 2048, 64, 2), (2048, 512, 784, 2))  # n, M, d, outer steps
 INNER, STEP = 50, 0.01
@@ -43,16 +42,18 @@ def compare(examples: int, count: int, size: int, outer: int) -> float:
     sharded = jax.device_put(particles, NamedSharding(Mesh(jax.devices(), "particles"), PartitionSpec("particles")))
     solver = pdajax.PDA(offset=0, sampler=pdajax.Langevin(step_size=STEP, num_steps=INNER))
     key, steps = jax.random.key(2), outer * INNER
-    ours, theirs, limit = seconds(
-        lambda: pdajax.solve(problem, solver, sharded, num_steps=outer, key=key),
+    solution = pdajax.solve(problem, solver, sharded, num_steps=1, key=key)
+    ours, theirs, limit, status = seconds(
+        lambda: advance(problem, solver, solution.state, outer),
         lambda: peer(problem, particles, key, steps),
         lambda: products(problem.data[0], sharded, steps),
+        lambda: pdajax.diagnose(problem, solution),
     )
-    row(f"{examples} × {count} × {size}", 1e3 * ours / steps, 1e3 * theirs / steps, theirs / ours, theirs / limit)
+    row(f"{examples} × {count} × {size}", 1e3 * ours / steps, theirs / ours, theirs / limit, status)
     return theirs / ours
 
 
 def main(quick: bool) -> None:
-    header("examples × particles × dimension", "pdajax, ms", "BlackJAX, ms", "speed-up", "bare products' speed-up")
+    header("examples × particles × dimension", "pdajax, ms", "speed-up", "bare products' speed-up", "status, s")
     ratios = [compare(*shape) for shape in ([(16, 16, 2, 1)] if quick else SHAPES)]
-    row("geometric mean", "", "", np.exp(np.mean(np.log(ratios))), "")
+    row("geometric mean", "", geometric_mean(ratios), "", "")

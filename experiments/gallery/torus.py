@@ -19,7 +19,7 @@ def attraction(point: Array) -> Array:
 
 
 def anneal(step: Array) -> Array:
-    return jnp.maximum(20 / step, 1)
+    return jnp.maximum(5 / step, 1)
 
 
 problem = pdajax.Interaction(
