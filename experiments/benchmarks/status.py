@@ -11,7 +11,7 @@ import numpy as np
 import pdajax
 import tasks
 from benchmarks.measure import header, row
-from zoo import first, second, truth
+from zoo import first, second, third, truth
 from zoo.parts import Case, cases
 
 FAR, NEAR = 0.2, 0.01  # of the scale, above the optimum
@@ -116,9 +116,9 @@ def slow_descent(quick: bool) -> None:
 
 
 def main(quick: bool) -> None:
-    for half in (first,) if quick else (first, second):
-        problems = cases(half)[: 1 if quick else None]
-        print(f"\n### {half.__name__}: {len(problems)} problems\n")
+    for part in (first,) if quick else (first, second, third):
+        problems = cases(part)[: 1 if quick else None]
+        print(f"\n### {part.__name__}: {len(problems)} problems\n")
         report([run for case in problems for run in runs(case, quick)])
     print("\n### Friedman\n")
     slow_descent(quick)

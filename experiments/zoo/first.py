@@ -1,4 +1,4 @@
-"""The half of the zoo on which the status rule was developed."""
+"""The part of the zoo on which the status rule was developed."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -71,5 +71,5 @@ def sides(share: float) -> np.ndarray:
     return np.where(np.arange(PARTICLES) < share * PARTICLES, -1.0, 1.0)[:, None]
 
 
-def cases(half: Any) -> list[Case]:
-    return [case for seed, family in enumerate(half.FAMILIES) for case in family(np.random.default_rng(seed))]
+def cases(part: Any) -> list[Case]:
+    return [case for seed, family in enumerate(part.FAMILIES) for case in family(np.random.default_rng(seed))]

@@ -1,4 +1,4 @@
-"""The half of the zoo that was written once the status rule was final."""
+"""The part of the zoo on which the rule for a Functional's wells was developed."""
 
 from collections.abc import Iterator
 from typing import Any
