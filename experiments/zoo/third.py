@@ -39,7 +39,7 @@ def discrepancies(random: np.random.Generator) -> Iterator[Case]:
         ("from the left", 5e-3, cloud(random, 1, 1.5, -2)),
         ("warm, from a point", 0.1, cloud(random, 1, 0.05, -2.5)),
     ]:
-        yield _hidden(f"clusters, {name}", _bell, _three_clusters, start, 12, lambda1=lambda2 / 10, lambda2=lambda2)
+        yield _hidden(f"clusters, {name}", _bell, _three_clusters, start, 16, lambda1=lambda2 / 10, lambda2=lambda2)
 
 
 def _cosine(a: Array, b: Array) -> Array:
@@ -70,7 +70,7 @@ def energy_distance(random: np.random.Generator) -> Iterator[Case]:
         problem = pdajax.Interaction(
             kernel=_minus_distance, potential=_distance_to_points, convex=True, lambda1=lambda2 / 5, lambda2=lambda2
         )
-        yield Case(f"energy distance, {name}", problem, start, radius=9)
+        yield Case(f"energy distance, {name}", problem, start, radius=12)
 
 
 def _wave(theta: Array, x: Array) -> Array:
