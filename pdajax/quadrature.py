@@ -82,7 +82,7 @@ def solve(
             density.
 
     Raises:
-        ValueError: The grid doesn't hold the mass or resolve the density.
+        ValueError: The grid doesn't hold the mass or resolve the density, or a prediction ends on a kink of the loss.
 
     Example:
         ```python
@@ -187,11 +187,16 @@ def _on_a_good_grid(
             reach *= WIDENING
             if radius is not None:
                 break
-        elif not np.max(q["coarse"]) <= COARSE_ERROR or q.get("stalled"):
+        elif not np.max(q["coarse"]) <= COARSE_ERROR:
             fault = "doesn't resolve the density. Raise num_points or lambda2" + ", or lower radius" * any(space.free)
             count = 2 * count - 1
             if count > most:
                 break
+        elif q.get("stalled"):
+            raise ValueError(
+                "Newton's method found no optimum. It needs a convex loss with no kink, such as Huber's in place of "
+                "the absolute loss. If yours is one, raise lambda2."
+            )
         else:
             return _exact(q | ({"predictions": None, "dual": None} if pairs else {}), grid)
     raise ValueError(f"{tried} {fault}.")

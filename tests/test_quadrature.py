@@ -129,6 +129,7 @@ def pairs(kernel, convex=True):
     [
         (PROBLEM, {"radius": 2}, "hold the mass"),
         (PROBLEM, {"num_points": 11}, "resolve"),
+        (dataclasses.replace(PROBLEM, loss=lambda z, y: abs(z - y)), {}, "no kink"),
         (pairs(jnp.dot), {"like": np.zeros(4)}, "at most 3 dimensions, but these particles move in 4"),
         (pairs(jnp.dot, convex=False), {}, "needs convex=True"),
         (pairs(lambda a, b: jnp.sum((a - b) ** 2)), {}, "not convex"),

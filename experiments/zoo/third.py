@@ -83,7 +83,7 @@ def waves(random: np.random.Generator) -> Iterator[Case]:
     for name, targets, of, lambda1, lambda2, start in [
         ("two tones", y, loss(squared=1), 3e-3, 2e-3, cloud(random, 2, [1, 2])),
         ("low start", y, loss(squared=1, constant=7), 3e-3, 5e-3, cloud(random, 2, [0.5, 1])),
-        ("absolute", y, loss(above=1, below=1), 1e-2, 1e-2, cloud(random, 2, 2)),
+        ("Huber", y, loss(huber=3), 1e-2, 1e-2, cloud(random, 2, 2)),
         ("signs", np.sign(y), loss(logistic=1), 1e-2, 3e-3, cloud(random, 2, [0.1, 2])),
     ]:
         problem = pdajax.Problem(neuron=_wave, loss=of, data=(x, targets), lambda1=lambda1, lambda2=lambda2)
