@@ -3,7 +3,7 @@ theme:
   name: material
   font: false
   features: [navigation.sections, content.code.copy]
-extra_css: [tables.css]
+extra_css: [style.css]
 hooks: [docs/formulas.py]
 exclude_docs: |
   *.py
