@@ -66,11 +66,14 @@ def _distance_to_points(a: Array) -> Array:
 
 
 def energy_distance(random: np.random.Generator) -> Iterator[Case]:
-    for name, lambda2, start in ("cold", 1e-2, cloud(random, 1, 0.1, 3)), ("hot", 0.5, cloud(random, 1, 4)):
+    for name, lambda2, start, radius in [
+        ("cold", 1e-2, cloud(random, 1, 0.1, 3), 9),
+        ("hot", 0.5, cloud(random, 1, 4), 12),
+    ]:
         problem = pdajax.Interaction(
             kernel=_minus_distance, potential=_distance_to_points, convex=True, lambda1=lambda2 / 5, lambda2=lambda2
         )
-        yield Case(f"energy distance, {name}", problem, start, radius=12)
+        yield Case(f"energy distance, {name}", problem, start, radius=radius)
 
 
 def _wave(theta: Array, x: Array) -> Array:
