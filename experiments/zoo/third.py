@@ -100,8 +100,8 @@ def _heavy_tailed(theta: Array, x: Array) -> Array:
 def widths(random: np.random.Generator) -> Iterator[Case]:
     rows = np.concatenate([random.normal(-2, 0.2, 20), random.normal(1, 1, 44)])
     for name, lambda2, start in [
-        ("cold", 3e-3, cloud(random, 2, 1.5)),
-        ("lopsided", 1e-2, cloud(random, 2, 0.2, sides(0.9) * [2, 0])),
+        ("cold", 3e-2, cloud(random, 2, 1.5)),
+        ("lopsided", 5e-2, cloud(random, 2, 0.2, sides(0.9) * [2, 0])),
         ("hot", 0.4, cloud(random, 2, 0.1)),
     ]:
         problem = pdajax.Mixture(log_likelihood=_heavy_tailed, data=rows, lambda1=lambda2 / 3, lambda2=lambda2)
