@@ -187,16 +187,13 @@ def _on_a_good_grid(
             reach *= WIDENING
             if radius is not None:
                 break
-        elif not np.max(q["coarse"]) <= COARSE_ERROR:
+        elif not np.max(q["coarse"]) <= COARSE_ERROR or q.get("stalled"):  # a finer grid can cure a stall
             fault = "doesn't resolve the density. Raise num_points or lambda2" + ", or lower radius" * any(space.free)
+            if q.get("stalled"):
+                fault += ". Newton's method found no optimum: it needs a convex loss with no kink, such as Huber's"
             count = 2 * count - 1
             if count > most:
                 break
-        elif q.get("stalled"):
-            raise ValueError(
-                "Newton's method found no optimum. It needs a convex loss with no kink, such as Huber's in place of "
-                "the absolute loss. If yours is one, raise lambda2."
-            )
         else:
             return _exact(q | ({"predictions": None, "dual": None} if pairs else {}), grid)
     raise ValueError(f"{tried} {fault}.")

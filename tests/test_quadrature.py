@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from scipy import special, stats
 
@@ -120,6 +121,26 @@ def test_whole_weights_equal_repeated_rows():
     np.testing.assert_allclose(weighted.objective, repeated.objective, atol=1e-12)
 
 
+def test_a_cold_problem_that_stalls_on_the_first_grid_is_solved_on_a_finer_one():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(32, 1))
+    y = 0.8 * np.tanh(1.5 * x[:, 0]) + 0.1 * random.normal(size=32)
+    problem = pdajax.Problem(
+        neuron=lambda theta, x: jnp.tanh(theta @ x),
+        loss=lambda z, y: optax.huber_loss(z, y, delta=0.1),
+        data=(x, y),
+        lambda1=1e-5,
+        lambda2=1e-6,
+    )
+    exact = quadrature.solve(problem, like=np.zeros(1))
+
+    # The dual objective is a lower bound, which only the optimum meets.
+    potential = np.tanh(np.outer(exact.grid, x)) @ exact.dual / 32 + 1e-5 * exact.grid**2
+    log_partition = special.logsumexp(-potential / 1e-6, b=np.diff(exact.grid)[0])
+    conjugate = exact.dual * y + exact.dual**2 / 2
+    np.testing.assert_allclose(exact.objective, -conjugate.mean() - 1e-6 * log_partition, atol=1e-8)
+
+
 def pairs(kernel, convex=True):
     return pdajax.Interaction(kernel=kernel, convex=convex, lambda1=1.0, lambda2=1.0)
 
@@ -129,7 +150,7 @@ def pairs(kernel, convex=True):
     [
         (PROBLEM, {"radius": 2}, "hold the mass"),
         (PROBLEM, {"num_points": 11}, "resolve"),
-        (dataclasses.replace(PROBLEM, loss=lambda z, y: abs(z - y)), {}, "no kink"),
+        (dataclasses.replace(PROBLEM, loss=lambda z, y: abs(z - y)), {"num_points": 101}, "no kink"),
         (pairs(jnp.dot), {"like": np.zeros(4)}, "at most 3 dimensions, but these particles move in 4"),
         (pairs(jnp.dot, convex=False), {}, "needs convex=True"),
         (pairs(lambda a, b: jnp.sum((a - b) ** 2)), {}, "not convex"),
