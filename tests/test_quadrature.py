@@ -5,7 +5,6 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 from scipy import special, stats
 
@@ -127,7 +126,7 @@ def test_a_cold_problem_that_stalls_on_the_first_grid_is_solved_on_a_finer_one()
     y = 0.8 * np.tanh(1.5 * x[:, 0]) + 0.1 * random.normal(size=32)
     problem = pdajax.Problem(
         neuron=lambda theta, x: jnp.tanh(theta @ x),
-        loss=lambda z, y: optax.huber_loss(z, y, delta=0.1),
+        loss=lambda z, y: pdajax.losses.huber(z, y, delta=0.1),
         data=(x, y),
         lambda1=1e-5,
         lambda2=1e-6,
