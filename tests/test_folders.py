@@ -53,9 +53,9 @@ def steps(folder):
     return pdajax.load(Path(folder, files.CHECKPOINT))["state"]["step"]
 
 
-def predictions(capsys, folder):
+def predictions(capsys, folder, table=DATA / "shops.csv"):
     capsys.readouterr()
-    assert main(["predict", str(folder), str(DATA / "shops.csv")]) == 0
+    assert main(["predict", str(folder), str(table)]) == 0
     return pd.read_csv(io.StringIO(capsys.readouterr().out), dtype={"kind": str})
 
 
@@ -76,6 +76,20 @@ def test_a_folder_of_the_release_resumes_with_its_saved_encoding(tmp_path, capsy
     assert "3 levels: 'Bern', 'bern', 'Köln'" in capsys.readouterr().out
     edit(folder / files.CONFIG, "scale = 10.0", "scale = 5.0")
     assert main(["run", "--resume", str(folder)]) == 2 and "model.scale" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["run-cost", "run-parcel"])
+def test_a_folder_of_the_second_release_predicts_as_it_did_and_resumes_on_its_own_rows(name, tmp_path, capsys):
+    """It trained on a row of totals, split repeated rows apart, and read `5 kg` as a level."""
+    place = shutil.copytree(DATA / "release-2", tmp_path / "copy")
+    found, expected = predictions(capsys, place / name, place / "orders.csv"), pd.read_csv(place / f"{name}.csv")
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-5, atol=2e-6)  # float32
+    before = pdajax.load(place / name / files.CHECKPOINT)["trace"]["risk"]
+    for more in 5, 6:  # the second time, from the folder as this release wrote it
+        edit(place / name / files.CONFIG, f"num_steps = {more - 1}", f"num_steps = {more}")
+        assert main(["run", "--resume", str(place / name)]) == 0 and steps(place / name) == more
+    after = pdajax.load(place / name / files.CHECKPOINT)["trace"]["risk"]
+    assert (after[:4] == before).all() and after[-1] < 2 * before[-1]
 
 
 def test_a_copied_folder_resumes_on_its_own_copy_of_the_data(project, capsys):

@@ -1,4 +1,4 @@
-"""What was saved with, or written against, the first release still works."""
+"""What was saved with, or written against, a release still works."""
 
 import json
 import pickle
@@ -9,11 +9,13 @@ import pytest
 
 import pdajax
 import released
+import released_2
 from released import FOLDER, RUNS, STEPS
-from support import ROWS, assert_optimal, assert_stationary
+from support import KEY, ROWS, assert_mean, assert_optimal, assert_stationary
 
 MORE = 200  # steps
-INTERFACE = json.loads((FOLDER / "interface.json").read_text())
+INTERFACES = [json.loads((folder / "interface.json").read_text()) for folder in (FOLDER, released_2.FOLDER)]
+PREDICTED = dict(np.load(released_2.FOLDER / "predictions.npz"))
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -27,6 +29,47 @@ def test_a_checkpoint_opens_whole_and_resumes_to_the_optimum(name):
     solution = pdajax.resume(problem, solver, saved.state, num_steps=MORE)
     assert solution.state.step == STEPS + MORE and solution.status == pdajax.Status.OK
     assert_stationary(solution.particles) if name == "descent" else assert_optimal(solution.particles)
+
+
+def assert_solved(name, solution):
+    """Each optimum is known from quadrature or in closed form."""
+    theta = solution.particles
+    if name == "descent":
+        assert_stationary(theta)
+    elif name == "conic-free-mass":  # one spike of height 2 at ±1, shrunk by λ₁ over the mean square of its wave
+        wave = np.cos(released_2.MODES)
+        np.testing.assert_allclose(solution.predict(released_2.MODES), (2 - 1e-2 / np.mean(wave**2)) * wave, atol=0.01)
+    elif name == "mixture":
+        assert_mean(theta**2, pdajax.quadrature.solve(released_2.MIXTURE, like=0.0).regularizer)
+    elif name == "interaction":  # uniform on the sphere
+        assert_mean(np.hstack([theta, theta**2]), [0] * 3 + [1 / 3] * 3)
+    elif name == "functional":  # a Gaussian of mean 1 and variance λ₂
+        assert_mean(np.stack([theta, (theta - 1) ** 2], axis=1), [1, 0.1])
+    else:
+        assert_optimal(theta)
+
+
+@pytest.mark.parametrize("name", released_2.RUNS)
+def test_a_checkpoint_of_the_second_release_opens_whole_predicts_and_resumes(name):
+    (problem, solver, *_), path = released_2.RUNS[name], released_2.FOLDER / f"{name}.npz"
+    like = pdajax.solve(problem, solver, released_2.start(name), num_steps=1, key=KEY)
+    saved = pdajax.load(path, like=like)
+    with np.load(path) as arrays:
+        held = {np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(saved)}
+        assert all(arrays[entry].tobytes() in held for entry in arrays if entry != "__pdajax__")
+    if name in PREDICTED:
+        np.testing.assert_allclose(saved.predict(released_2.inputs(problem)), PREDICTED[name], rtol=1e-5, atol=1e-6)
+    solution = pdajax.resume(problem, solver, saved.state, num_steps=MORE)
+    assert solution.state.step == STEPS + MORE and solution.status == pdajax.Status.OK
+    assert_solved(name, solution)
+
+
+@pytest.mark.parametrize("name", released_2.estimators())
+def test_a_pickle_of_the_second_release_predicts_as_it_did(name):
+    _, (x, y), method = released_2.estimators()[name]
+    model = pickle.loads((released_2.FOLDER / f"{name}.pickle").read_bytes())
+    np.testing.assert_allclose(getattr(model, method)(x), PREDICTED[name], rtol=1e-9)
+    assert len(model.solution_.state.dual) == len(y) and type(model).__name__ in repr(model)
 
 
 def test_a_bare_state_resumes():
@@ -54,9 +97,10 @@ def test_a_pickled_estimator_predicts_as_it_did_and_fits_again(name, target, met
     assert model.fit(x, y).score(x, y) > 0.9
 
 
-def test_every_signature_takes_the_calls_that_it_took():
+@pytest.mark.parametrize("interface", INTERFACES, ids=["1", "2"])
+def test_every_signature_takes_the_calls_that_it_took(interface):
     now = released.interface()["signatures"]
-    for name, before in INTERFACE["signatures"].items():
+    for name, before in interface["signatures"].items():
         positional = [parameter for parameter in before if parameter[1] != "KEYWORD_ONLY"]
         assert now[name][: len(positional)] == positional, name
         assert all(parameter in now[name] for parameter in before), name
@@ -65,4 +109,4 @@ def test_every_signature_takes_the_calls_that_it_took():
 
 @pytest.mark.parametrize("kind", ["flags", "keys"])
 def test_every_flag_and_config_key_is_kept(kind):
-    assert set(INTERFACE[kind]) <= set(released.interface()[kind])
+    assert all(set(interface[kind]) <= set(released.interface()[kind]) for interface in INTERFACES)
