@@ -27,6 +27,8 @@ from pdajax._solvers.mfld import MFLD
 from pdajax._solvers.pda import PDA
 from pdajax._status import ConvergenceWarning, Status
 
+__version__ = "0.2.0"
+
 __all__ = [
     "EFP",
     "MALA",

@@ -17,6 +17,7 @@ from pdajax._checks import (
     prepare_weights,
 )
 from pdajax._compile import compiled
+from pdajax._limits import NUMBERS
 from pdajax._objectives.mixture import LogDensity
 from pdajax._objectives.network import network_outputs
 from pdajax._objectives.prepare import objective_class, predictor_of, prepare_domain
@@ -49,8 +50,9 @@ def init_particles(
     check_count("num_particles", num_particles)
     check_key(key)
     like = jax.tree.map(lambda a: cast(a[None], float_dtype(a)), as_arrays("like", like))
-    if sum(leaf.size for leaf in jax.tree.leaves(like)) == 0:
+    if (size := sum(leaf.size for leaf in jax.tree.leaves(like))) == 0:
         raise ValueError("like must be one particle, but holds no numbers.")
+    NUMBERS.check(f"num_particles × the {size:,} numbers in a particle", num_particles, size)
     dtype, (domain, any_free) = working_dtype(like), prepare_domain(problem.domain, like)
     if scale is None:
         scale = _prior_scale(problem, dtype) if any_free else 1.0

@@ -33,6 +33,11 @@ def length(tree: PyTree) -> int:
     return jax.tree.leaves(tree)[0].shape[0]
 
 
+def row_size(tree: PyTree) -> int:
+    """How many numbers one row holds, over all the leaves."""
+    return sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(tree))
+
+
 def take(tree: PyTree, index: Any) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 

@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from pdajax._checks import as_arrays, as_scalar, check_count
+from pdajax._limits import GRID_POINTS, NEWTON_OUTPUTS, NUMBERS
 from pdajax._objectives.prepare import dual_shape, prepare
 from pdajax._problem import AnyProblem, Functional, Interaction, Mixture, Problem, Stream
 from pdajax._quadrature.gibbs import Figures, gibbs, optimum, prior
 from pdajax._quadrature.grid import Grid, make_grid
-from pdajax._quadrature.risks import MOST_OUTPUTS, OnExamples, Risk, on_pairs
+from pdajax._quadrature.risks import OnExamples, Risk, on_pairs
 from pdajax._space import Space
 from pdajax._trees import PyTree
 
@@ -125,6 +126,7 @@ def _optimum(risk: Risk, grid: Grid) -> Figures:
 def _iterates(risk: Risk, grid: Grid, num_steps: int) -> Figures:
     volumes, rows = jnp.asarray(grid.volumes), []
     q = _with_faults(prior(risk, volumes), grid)
+    NUMBERS.check("num_steps × the figures of an iterate", num_steps, 3 * q["dual"].size)
     for t in range(1, num_steps + 1):
         rows.append(q | {"mass": None})
         q = _with_faults(gibbs(risk, volumes, q["dual"] + 2 / (t + 1) * (q["slopes"] - q["dual"]), t / (t + 2)), grid)
@@ -150,8 +152,7 @@ def _prepared(problem: AnyProblem, like: PyTree) -> tuple[Any, PyTree, Space]:
     space = Space(problem.domain, like)
     if space.dimension not in MOST_POINTS:
         raise ValueError(f"Quadrature is for at most 3 dimensions, but these particles move in {space.dimension}.")
-    if (outputs := np.prod(dual_shape(problem, like) or 0)) > MOST_OUTPUTS:
-        raise ValueError(f"Quadrature is for at most {MOST_OUTPUTS} examples × outputs, but there are {outputs}.")
+    NEWTON_OUTPUTS.check("For quadrature, the problem", *(dual_shape(problem, like) or ()))
     return problem, like, space
 
 
@@ -175,6 +176,7 @@ def _on_a_good_grid(
     count, most = (FIRST_POINTS_FOR_PAIRS if pairs else FIRST_POINTS)[space.dimension], MOST_POINTS[space.dimension]
     if num_points is not None:
         check_count("num_points", num_points)
+        GRID_POINTS.check(f"The grid of num_points in {space.dimension} dimension(s)", *[num_points] * space.dimension)
         count = most = max(num_points, 3)
     scale = (problem.lambda2 / (2 * problem.lambda1)) ** 0.5 if problem.lambda1 > 0 else 1
     reach = float(FIRST_RADIUS * scale if radius is None else as_scalar("radius", radius, np.float64))

@@ -1,7 +1,8 @@
 """scikit-learn estimators. They need the `sklearn` extra."""
 
+import contextlib
 import warnings
-from collections.abc import Hashable
+from collections.abc import Iterator
 from typing import Any, Self
 
 import jax
@@ -9,35 +10,38 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, validate_data
 
-from pdajax._driver.solve import solve
+from pdajax._driver.solve import solve_briefly
+from pdajax._limits import check_shape
 from pdajax._solvers.augmented import AugmentedPDA
-from pdajax._tabular.cells import Source, kind_of, numbers, parse
+from pdajax._status import ConvergenceWarning, Status, advice_for, explain
+from pdajax._tabular.cells import Advice, Source, judge, parse
 from pdajax._tabular.columns import fit_columns
-from pdajax._tabular.encoding import Targets, describe_unfamiliar, encode, kinds_of
+from pdajax._tabular.encoding import Targets, describe_unfamiliar, encode, encoded_blocks, readings_of
+from pdajax._tabular.frames import as_pandas, holds_containers, in_numpy_floats
 from pdajax._tabular.host import outputs_on_host
 from pdajax._tabular.model import NUM_STEPS, TOLERANCE, Model
+from pdajax._tabular.nested import settings_of, with_setting
+from pdajax._tabular.numbers import quantities
+from pdajax._tabular.pickles import with_dates_as_counts, without_rows
 from pdajax._tabular.search import search_lambdas
 
 __all__ = ["MeanFieldClassifier", "MeanFieldRegressor"]
 
-_FRAME = Source(to_mend_numbers="Correct such cells, or make them NaN.", to_declare_text="give it the dtype 'category'")
+_ADVICE = Advice(
+    to_mend="Correct such cells, or make them NaN.",
+    to_declare_text="give it the dtype 'category'",
+    to_name_decimal="Make the column numbers first, as pandas.read_csv does with its decimal and thousands.",
+    to_name_date_order="Make the column dates first, as pandas.to_datetime does with its dayfirst or format.",
+)
 
 
 def _warn(notes: list[str]) -> None:
     for note in notes:
         warnings.warn(note, UserWarning, stacklevel=4)  # at the caller of `fit` or `predict`
-
-
-def _refuse_containers(name: Hashable, cells: pd.Series) -> None:
-    for row, cell in cells.items() if cells.dtype == object else ():
-        if not isinstance(cell, Hashable):
-            raise TypeError(
-                f"Column {name!r}, row {row} holds a {type(cell).__name__}, but each cell of the X argument must be "
-                "a string, a number or a date."
-            )
 
 
 def _refuse_targets(y: Any, bad: np.ndarray, fault: str) -> None:
@@ -48,15 +52,33 @@ def _refuse_targets(y: Any, bad: np.ndarray, fault: str) -> None:
         raise ValueError(f"y, row {row}: the target is {fault} ({bad.sum()} such row(s) in all).")
 
 
+def _present(y: Any) -> Any:
+    y = in_numpy_floats(y)
+    _refuse_targets(y, np.asarray(pd.isna(np.asarray(y, dtype=object))), "missing (None or NaN)")
+    return y
+
+
+def _quantities(given: Any, y: np.ndarray) -> np.ndarray:
+    """A vector, or a matrix if there are several targets."""
+    values, units = quantities(pd.Series(y.ravel()), ".")
+    values = np.where(units == "", values, np.nan).reshape(len(y), -1)
+    _refuse_targets(given, ~np.isfinite(values), "not a finite number")
+    return values.astype(float) if values.shape[1] > 1 else values[:, 0].astype(float)
+
+
 def _counted_rows(table: pd.DataFrame, y: np.ndarray, sample_weight: Any) -> tuple[pd.DataFrame, np.ndarray, Any]:
     """The rows and their weights, if any. A row of weight 0 is left out, as if it had never been given."""
     check_consistent_length(table, y)
     if sample_weight is None:
         return table, y, None
     weights = check_array(
-        sample_weight, ensure_2d=False, dtype=float, ensure_non_negative=True, input_name="sample_weight"
+        in_numpy_floats(sample_weight),
+        ensure_2d=False,
+        dtype=float,
+        ensure_non_negative=True,
+        input_name="sample_weight",
     )
-    if weights.shape != y.shape:
+    if weights.shape != (len(y),):
         raise ValueError(
             f"sample_weight must have one number for each of {len(y)} rows, but has shape {weights.shape}."
         )
@@ -66,7 +88,10 @@ def _counted_rows(table: pd.DataFrame, y: np.ndarray, sample_weight: Any) -> tup
 
 
 class _MeanField(BaseEstimator):
-    tolerance: float | None = TOLERANCE  # for a pickle of the first release, which had none
+    # For the pickles of release 0.1, which lack these.
+    tolerance: float | None = TOLERANCE
+    _decimal: str | None = None
+    _knows_dates = False
 
     def __init__(
         self,
@@ -91,7 +116,7 @@ class _MeanField(BaseEstimator):
                 or divides it by 3 while that helps on held-out rows.
             lambda2: The weight of the negative entropy. `None` is `lambda1/50`.
             scale: The bound on a neuron's output, and so on standardised predictions and on logits. With `K`
-                classes, more than two, the default solver multiplies it by `√K`.
+                targets, or `K` classes and more than two, it is multiplied by `√K`.
             random_state: An integer, a NumPy `RandomState`, or `None`.
         """
         self.solver = solver
@@ -105,12 +130,42 @@ class _MeanField(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        return state | {"solution_": without_rows(self.solution_)} if "solution_" in state else state
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The settings; and if `deep`, the solver's too, under names such as `solver__rank`."""
+        return super().get_params(deep) | (settings_of("solver", self.solver) if deep else {})
+
+    def set_params(self, **params: Any) -> Self:
+        """Change settings. One such as `solver__rank` changes a copy of the solver, or of the default one."""
+        solver = params.get("solver", self.solver)
+        if not hasattr(solver, "set_params"):
+            for name in sorted(name for name in params if name.startswith("solver__")):
+                solver = params["solver"] = with_setting(
+                    solver or AugmentedPDA(), name.partition("__")[2], params.pop(name)
+                )
+        return super().set_params(**params)
+
+    @contextlib.contextmanager
+    def _unchanged_on_failure(self) -> Iterator[None]:
+        """Or a failed `fit` would pair its columns with the network of the one before."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
 
     def _table(self, X: Any, *, reset: bool) -> pd.DataFrame:
         """The cells as they were given, under the column names that `fit` saw."""
-        if isinstance(X, pd.DataFrame):
+        if reset and len(getattr(X, "shape", ())) == 2:
+            check_shape("X", *X.shape)
+        if isinstance(X := as_pandas(X), pd.DataFrame):
             X = validate_data(self, X, reset=reset, skip_check_array=True)
         else:
             X = pd.DataFrame(validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False))
@@ -118,39 +173,48 @@ class _MeanField(BaseEstimator):
             raise ValueError(f"X has no rows or no columns: its shape is {X.shape}.")
         return X.infer_objects().set_axis(getattr(self, "feature_names_in_", range(X.shape[1])), axis=1)
 
-    def _target(self, y: Any) -> np.ndarray:
-        _refuse_targets(y, np.asarray(pd.isna(np.asarray(y, dtype=object))), "missing (None or NaN)")
-        return validate_data(self, y=y)
-
     def _fit(self, table: pd.DataFrame, y: np.ndarray, weights: Any, targets: Targets) -> Self:
-        for name, cells in table.items():
-            _refuse_containers(name, cells)
-        kinds = {name: kind_of(cells) for name, cells in table.items()}
-        table = parse(table, kinds, _FRAME, may_declare=True)
-        (self._columns, notes), self._targets = fit_columns(table, kinds, _FRAME, weights=weights), targets
+        nested = [name for name, cells in table.items() if holds_containers(cells)]
+        _warn([f"Left out column {name!r}: it holds lists or the like, not single values." for name in nested])
+        source = Source(advice=_ADVICE, points_are_usual=True)
+        readings = {name: judge(cells, source) for name, cells in table.items() if name not in nested}
+        source = source.with_decimal(table, readings)
+        table = parse(table, readings, source, training=True)
+        self._columns, notes = fit_columns(table, readings, source, weights=weights)
+        self._targets, self._decimal, self._knows_dates = targets, source.decimal, True
         _warn(notes)
-        # The classes share the neurons, so each logit needs more room. Other solvers slow down as that grows.
-        scale = self.scale * (targets.num_outputs or 1) ** 0.5 if self.solver is None else self.scale
-        model = Model(scale=scale, num_particles=self.num_particles, lambda1=self.lambda1, lambda2=self.lambda2)
+        self.solution_ = self._solved(encode(self._columns, table), targets.encode(y), weights)
+        if self.solution_.status == Status.DIVERGED:
+            steps = int(getattr(self.solution_.state, "step", 0))
+            raise ValueError(explain(Status.DIVERGED, steps, advice_for(self.solver, None)))
+        return self
+
+    def _solved(self, x: np.ndarray, y: np.ndarray, weights: Any) -> Any:
+        model = Model(scale=self.scale, num_particles=self.num_particles, lambda1=self.lambda1, lambda2=self.lambda2)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         for_start, for_run, for_search = jax.random.split(jax.random.key(seed), 3)
-        x, y = encode(self._columns, table), targets.encode(y)
-        solver = AugmentedPDA() if self.solver is None else self.solver
-        model, warm, _ = search_lambdas(
-            model, x, y, targets, solver, self.num_steps, for_search, weights, self.tolerance
-        )
+        solver, steps, tolerance = self.solver or AugmentedPDA(), self.num_steps, self.tolerance
+        model, warm, _ = search_lambdas(model, x, y, self._targets, solver, steps, for_search, weights, tolerance)
         self.lambda1_, self.lambda2_ = model.lambda1, model.lambda2
-        problem, drawn = model.start(x, y, targets, for_start, weights)
-        particles = drawn if warm is None else warm
-        solution = solve(problem, solver, particles, num_steps=self.num_steps, tolerance=self.tolerance, key=for_run)
-        self.solution_ = jax.block_until_ready(solution)
-        return self
+        problem, drawn = model.start(x, y, self._targets, for_start, weights)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "DIVERGED", ConvergenceWarning)  # `fit` raises instead
+            start = drawn if warm is None else warm
+            solution = solve_briefly(problem, solver, start, num_steps=steps, tolerance=tolerance, key=for_run)
+        return jax.block_until_ready(solution)
 
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "solution_")
-        table = parse(self._table(X, reset=False), kinds_of(self._columns), _FRAME, may_declare=False)
-        _warn(describe_unfamiliar(self._columns, table))
-        return self._targets.decode(outputs_on_host(self.solution_, encode(self._columns, table)))
+        if self.solution_.status == Status.DIVERGED:  # which release 0.1 let through
+            raise ValueError("This fit ended as DIVERGED, so its predictions would mean nothing: fit it again.")
+        table, readings = self._table(X, reset=False), readings_of(self._columns)
+        if not (self._knows_dates or isinstance(X, pd.DataFrame | np.ndarray)):
+            table = with_dates_as_counts(table, self._columns)
+        source = Source(advice=_ADVICE, decimal=self._decimal, points_are_usual=True)
+        parsed = parse(table, readings, source.with_decimal(table, readings), training=False)
+        _warn(describe_unfamiliar(self._columns, parsed))
+        outputs = [outputs_on_host(self.solution_, x) for x in encoded_blocks(self._columns, parsed)]
+        return self._targets.decode(np.concatenate(outputs))
 
 
 class MeanFieldRegressor(RegressorMixin, _MeanField):
@@ -162,18 +226,26 @@ class MeanFieldRegressor(RegressorMixin, _MeanField):
         lambda2_: The λ₂ that was used.
     """
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to an array or a data frame of numbers, dates and text, which may have gaps.
 
-        A row whose `sample_weight` is 2 counts as two rows.
+        `y` may have a column for each of several targets. A row whose `sample_weight` is 2 counts as two rows.
+
+        Raises:
+            ValueError: The input is bad, or training diverged. The estimator is then as it was.
         """
-        values = numbers(pd.Series(self._target(y))).astype(float)
-        _refuse_targets(y, ~np.isfinite(values), "not a finite number")
-        table, values, weights = _counted_rows(self._table(X, reset=True), values, sample_weight)
-        return self._fit(table, values, weights, Targets.of_regression(values, weights))
+        with self._unchanged_on_failure():
+            values = _quantities(y, validate_data(self, y=_present(y), multi_output=True))
+            table, values, weights = _counted_rows(self._table(X, reset=True), values, sample_weight)
+            return self._fit(table, values, weights, Targets.of_regression(values, weights))
 
     def predict(self, X: Any) -> np.ndarray:
-        """Predictions, in the units of `y`."""
+        """Predictions, in the units of `y`: a vector, or a column for each of several targets."""
         return self._outputs(X)
 
 
@@ -187,18 +259,68 @@ class MeanFieldClassifier(ClassifierMixin, _MeanField):
         lambda2_: The λ₂ that was used.
     """
 
+    class_weight: Any = None  # for the pickles of release 0.1
+
+    def __init__(
+        self,
+        *,
+        solver: Any = None,
+        num_steps: int = NUM_STEPS,
+        tolerance: float | None = TOLERANCE,
+        num_particles: int = Model.num_particles,
+        lambda1: float | None = None,
+        lambda2: float | None = None,
+        scale: float = Model.scale,
+        random_state: Any = None,
+        class_weight: Any = None,
+    ) -> None:
+        """The settings are the regressor's, and one more.
+
+        Args:
+            class_weight: A dict from labels to weights, which multiply `sample_weight`; or `"balanced"`, under
+                which each class has the same total weight.
+        """
+        super().__init__(
+            solver=solver,
+            num_steps=num_steps,
+            tolerance=tolerance,
+            num_particles=num_particles,
+            lambda1=lambda1,
+            lambda2=lambda2,
+            scale=scale,
+            random_state=random_state,
+        )
+        self.class_weight = class_weight
+
+    def _with_class_weights(self, y: np.ndarray, indices: np.ndarray, weights: Any) -> Any:
+        if self.class_weight is None:
+            return weights
+        weights = np.ones(len(y)) if weights is None else weights
+        if self.class_weight == "balanced":
+            totals = np.bincount(indices, weights)
+            return weights * (totals.mean() / totals)[indices]
+        factors = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+        if not (np.isfinite(factors).all() and factors.min() >= 0 and factors.any()):
+            raise ValueError(f"class_weight must be finite, zero or more, and not all zero; got {self.class_weight}.")
+        return weights * factors[indices]
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to an array or a data frame of numbers, dates and text, which may have gaps.
 
         Labels may be of any type. A row whose `sample_weight` is 2 counts as two rows.
+
+        Raises:
+            ValueError: The input is bad, or training diverged. The estimator is then as it was.
         """
-        y = self._target(y)
-        check_classification_targets(y)
-        table, y, weights = _counted_rows(self._table(X, reset=True), y, sample_weight)
-        self.classes_, indices = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError("A classifier needs at least 2 classes, but y has only one class.")
-        return self._fit(table, indices, weights, Targets(num_classes=len(self.classes_)))
+        with self._unchanged_on_failure():
+            y = validate_data(self, y=_present(y))
+            check_classification_targets(y)
+            table, y, weights = _counted_rows(self._table(X, reset=True), y, sample_weight)
+            self.classes_, indices = np.unique(y, return_inverse=True)
+            if len(self.classes_) < 2:
+                raise ValueError("A classifier needs at least 2 classes, but y has only one class.")
+            table, indices, weights = _counted_rows(table, indices, self._with_class_weights(y, indices, weights))
+            return self._fit(table, indices, weights, Targets.of_classes(len(self.classes_), len(indices)))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""

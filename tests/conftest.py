@@ -1,5 +1,7 @@
 """Four CPU devices for the sharding tests, quick compiling, and one compilation cache for all processes."""
 
+import functools
+import importlib
 import os
 
 import jax
@@ -37,6 +39,11 @@ def quick_compiling(request, monkeypatch):
     quick = not (request.config.option.as_users_compile or request.node.get_closest_marker("heavy"))
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(quick))
     jax.config.update("jax_disable_most_optimizations", quick)
+
+
+@pytest.fixture
+def load(tmp_path):
+    return functools.partial(importlib.import_module("shops").load, tmp_path / "t.csv")  # once JAX is set up
 
 
 @pytest.fixture

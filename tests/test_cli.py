@@ -53,6 +53,7 @@ def test_the_default_run(capsys):
     bound = found["bound"]
     assert 0 < bound["lower_bound"] <= bound["best_energy"] <= bound["energy"] == pytest.approx(found["energy"], 1e-4)
     assert bound["heat"] == pytest.approx(32 * 1e-4 / 2) and f"an energy below {bound['lower_bound']:.4g}" in out
+    assert found["majority_accuracy"] == 90 / 143 and "majority class: 0.6294" in out  # 357 of 569 are benign
     assert "particle noise: having only 256 particles" in out
     assert Path("runs/breast_cancer-1/curves.png").read_bytes().startswith(b"\x89PNG")
     assert config.read(Path("runs/breast_cancer-1/config.toml")).sampler.num_steps == 2
@@ -167,14 +168,14 @@ def test_a_killed_run_resumes_to_the_unbroken_result():
 
 ENDLESS_SAVE = """
 import os, signal, pathlib, jax
-from pdajax._cli.interrupt import exit_on_signal
+from pdajax._cli.interrupt import exit_on_signal, on_signal
 from pdajax._io.atomic import atomic_write, remove_drafts
 
 def step(count):
     jax.lax.cond(count == 0, lambda: jax.debug.callback(lambda: os.kill(os.getpid(), signal.SIGTERM)), lambda: None)
     return count + 1.0
 
-with exit_on_signal(lambda: remove_drafts(pathlib.Path())), atomic_write(pathlib.Path("a.npz")):
+with exit_on_signal(), on_signal(lambda: remove_drafts(pathlib.Path())), atomic_write(pathlib.Path("a.npz")):
     jax.lax.while_loop(lambda count: count >= 0, step, 0.0).block_until_ready()
 """
 

@@ -2,11 +2,17 @@
 
 import errno
 import io
+import itertools
 import os
 import shutil
+import signal
 import stat
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -130,7 +136,8 @@ def test_a_live_run_keeps_its_folder(project, capsys):
 def test_the_particles_of_one_run_are_never_paired_with_the_scaling_of_another(project, capsys):
     edit("shops.csv", "134.7", "934.7")
     assert begin(project, "runs/s") == 0
-    shutil.copy("runs/r/checkpoint.npz", "runs/s")
+    for name in files.CHECKPOINT, files.NETWORK:
+        shutil.copy(Path("runs/r", name), "runs/s")
     assert main(["predict", "runs/s", "shops.csv"]) == main(["run", "--resume", "runs/s"]) == 2
     assert capsys.readouterr().err.count("from different runs") == 2
 
@@ -161,3 +168,153 @@ def test_a_full_disk_names_the_file_and_leaves_nothing(tmp_path):
     with pytest.raises(OSError, match=r"No space.*a\.npz'"), atomic_write(tmp_path / "a.npz"):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     assert not list(tmp_path.iterdir())
+
+
+def contents(folder="."):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != files.LOCK}
+
+
+def assert_refused(capsys, message, *arguments):
+    before = contents()
+    capsys.readouterr()
+    assert main(list(arguments)) == 2 and message in capsys.readouterr().err and contents() == before
+
+
+@pytest.mark.parametrize("name", ["config.toml", "model.json", "metrics.json", "checkpoint.npz"])
+def test_a_run_replaces_no_file_that_a_run_did_not_write(name, project, capsys):
+    Path("mine").mkdir()
+    Path("mine", name).write_text('{"format": 2}')
+    arguments = "run", "c.toml", "--data", "shops.csv", "--target", "rent", "--out", "mine", "--overwrite"
+    assert_refused(capsys, f"{name} is not a file that a run wrote", *arguments)
+
+
+def test_a_run_replaces_no_file_that_it_reads(project, capsys):
+    Path("link.toml").hardlink_to("runs/r/config.toml")
+    for config in "runs/r/config.toml", "link.toml":
+        assert_refused(capsys, "is an input", "run", config, "--data", "shops.csv", "--out", "runs/r", "--overwrite")
+    shutil.copy("shops.csv", "runs/r/sweep.csv")
+    Path("s.toml").write_text(SHORT + "[sweep]\nscale = [1, 2]")
+    arguments = "--data", "runs/r/sweep.csv", "--target", "rent", "--out", "runs/r", "--overwrite"
+    assert_refused(capsys, "is an input", "run", "s.toml", *arguments)
+    assert main(["run", "c.toml", *arguments]) == 0  # which writes no sweep.csv
+    assert Path("runs/r/sweep.csv").read_bytes() == Path("shops.csv").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "out",
+    ["new.csv", "link.csv", "shops.csv", "runs/r/checkpoint.npz", "runs/r/model.json", "runs/s/network.npz", "runs"],
+)
+def test_predictions_replace_no_input_and_no_run(out, project, capsys):
+    shutil.copy("shops.csv", "new.csv")
+    shutil.copytree("runs/r", "runs/s")
+    Path("link.csv").symlink_to("new.csv")
+    assert_refused(capsys, out, "predict", "runs/r", "new.csv", "--out", out, "--overwrite")
+
+
+def test_pipes_are_read_once_and_written_to(project, capsys):
+    os.mkfifo("in"), os.mkfifo("out")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(Path("in").write_bytes, Path("shops.csv").read_bytes())
+        heard = pool.submit(pd.read_csv, "out")
+        assert main(["predict", "runs/r", "in", "--out", "out"]) == 0
+    pd.testing.assert_frame_equal(heard.result(), predictions(capsys, "runs/r"))
+    assert Path("out").is_fifo()
+
+
+@pytest.mark.parametrize("name", [files.CHECKPOINT, files.ROWS])
+@pytest.mark.parametrize("lost", [1, 64, 300])
+def test_a_truncated_file_is_named_and_nothing_changes(name, lost, project, capsys):
+    path = Path("runs/r", name)
+    path.write_bytes(path.read_bytes()[:-lost])
+    assert_refused(capsys, f"{name} is truncated", "run", "--resume", "runs/r")
+
+
+def test_more_rows_are_other_data(project, capsys):
+    Path("shops.csv").write_bytes(Path("shops.csv").read_bytes() + b"1,1,Bern,small,900\n")
+    assert_refused(capsys, "have changed", "run", "--resume", "runs/r")
+
+
+def test_a_model_is_shared_without_anything_about_a_row(project, capsys):
+    Path("shared").mkdir()
+    for name in files.CONFIG, files.MODEL, files.NETWORK:
+        shutil.copy(Path("runs/r", name), "shared")
+    pd.testing.assert_frame_equal(predictions(capsys, "shared"), predictions(capsys, "runs/r"))
+    rows = pdajax.load("runs/r/rows.npz")
+    assert len(rows["train"]) == 45 and sorted([*rows["train"], *rows["test"]]) == list(range(60))
+    assert all(45 not in leaf.shape for leaf in jax.tree.leaves(pdajax.load("shared/network.npz")))
+    Path("runs/r/checkpoint.npz").unlink()
+    assert_refused(capsys, "has lost its checkpoint.npz", "run", "--resume", "runs/r")
+
+
+def test_a_checkpoint_that_is_open_elsewhere_does_not_stop_the_run(project, capsys, monkeypatch):
+    def as_on_windows(draft, path):
+        if path.name == files.CHECKPOINT and next(tries) < 8:
+            raise PermissionError(errno.EACCES, "Access is denied")
+        os.rename(draft, path)
+
+    tries = itertools.count()
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    edit("runs/r/config.toml", "num_steps = 4", "num_steps = 8")
+    assert main(["run", "--resume", "runs/r"]) == 0 and steps("runs/r") == 8
+    assert "checkpoint.npz was not updated" in capsys.readouterr().err
+
+
+WITHOUT_FLOCK = """
+import errno, fcntl, os, pathlib, signal, time
+def flock(*_):
+    raise OSError(errno.ENOSYS, "Function not implemented")
+fcntl.flock = flock
+from pdajax._cli import folder, interrupt
+with interrupt.exit_on_signal(), folder.held(pathlib.Path()):
+    assert os.listdir() == [folder.LOCK]
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(60)
+"""
+
+
+def test_a_signal_frees_the_lock_where_the_system_has_none(tmp_path):
+    assert subprocess.run([sys.executable, "-c", WITHOUT_FLOCK], cwd=tmp_path).returncode == 128 + signal.SIGTERM
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("lines", "count"),
+    [(["1,1,Bern,small", ",,,", "2,2,Bern,small"], 3), (["1,1,Bern,small", "", "2,2,Bern,small", ",,,", ""], 3)],
+)
+def test_predict_answers_each_row_of_cells(lines, count, project, capsys):
+    Path("new.csv").write_text("\n".join(["area,floors,town,kind", *lines]) + "\n")
+    assert len(predictions(capsys, "runs/r", "new.csv")) == count
+
+
+def test_predict_takes_another_locales_file_and_guesses_no_mark(project, capsys):
+    pd.read_csv("shops.csv", dtype={"kind": str}).to_csv("new.csv", sep=";", decimal=",", index=False)
+    pd.testing.assert_frame_equal(predictions(capsys, "runs/r", "new.csv"), predictions(capsys, "runs/r"))
+    Path("new.csv").write_text("area;floors;town;kind\n1.050;1;Bern;small\n")
+    assert_refused(capsys, "--decimal", "predict", "runs/r", "new.csv")
+    Path("new.csv").write_text("area,floors,town,kind\n1e39,1,Bern,small\n")
+    assert_refused(capsys, "Column 'area', row 2: 1e+39", "predict", "runs/r", "new.csv")
+
+
+def test_predict_keeps_the_codes_the_units_and_the_order_of_dates(project, capsys):
+    table = pd.read_csv("shops.csv", dtype={"kind": str})
+    days = pd.date_range("2024-01-01", periods=60).strftime("%d/%m/%Y")
+    table.assign(area=table.area.map("{} m2".format), floors=days).to_csv("shops.csv", index=False)
+    assert begin(project, "runs/s", "--missing", "-200") == 0
+    rows = ["50 m2,01/02/2024", "50,2024-02-01", "-200,01/02/2024", ",01/02/2024"]
+    Path("new.csv").write_text("area,floors,town,kind\n" + "".join(f"{row},Bern,small\n" for row in rows))
+    a, b, c, d = predictions(capsys, "runs/s", "new.csv").rent
+    assert a == pytest.approx(b) and c == pytest.approx(d) and abs(a - c) > 100
+    edit("new.csv", "50 m2", "50 ft2")
+    assert_refused(capsys, "mixes units", "predict", "runs/s", "new.csv")
+
+
+def test_no_control_character_reaches_a_terminal(project, capsys, monkeypatch):
+    name = "\x1b[2Jrent\x9b"
+    edit("shops.csv", "rent", name)
+    assert main(["run", "c.toml", "--data", "shops.csv", "--target", name, "--out", name]) == 0
+    assert main(["run", "--data", name + ".csv", "--target", name]) == 2
+    assert main(["predict", name, "shops.csv", "--out", "p.csv"]) == 0 and name in Path("p.csv").read_text("utf-8")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert main(["predict", name, "shops.csv"]) == 0
+    shown = "".join(capsys.readouterr())
+    assert shown.count(r"\x1b[2Jrent\x9b") == 3 and not {"\x1b", "\x9b"} & set(shown)

@@ -5,6 +5,7 @@ import pickle
 
 import jax
 import numpy as np
+import polars as pl
 import pytest
 
 import pdajax
@@ -70,6 +71,12 @@ def test_a_pickle_of_the_second_release_predicts_as_it_did(name):
     model = pickle.loads((released_2.FOLDER / f"{name}.pickle").read_bytes())
     np.testing.assert_allclose(getattr(model, method)(x), PREDICTED[name], rtol=1e-9)
     assert len(model.solution_.state.dual) == len(y) and type(model).__name__ in repr(model)
+
+
+def test_a_pickle_that_was_fitted_on_polars_dates_takes_them_in_any_unit():
+    model, (x, _) = pickle.loads((released_2.FOLDER / "regressor-polars.pickle").read_bytes()), released_2.dated()
+    found = model.predict(x.cast({"ordered": pl.Datetime("ns")}))
+    np.testing.assert_allclose(found, PREDICTED["regressor-polars"], rtol=1e-9)
 
 
 def test_a_bare_state_resumes():

@@ -4,16 +4,23 @@ import datetime
 import pickle
 from decimal import Decimal
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+from sklearn.base import clone
 from sklearn.datasets import load_diabetes, load_iris
 from sklearn.linear_model import LinearRegression
+from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.class_weight import compute_sample_weight
 
 import pdajax
+from pdajax._tabular.encoding import encode
 from pdajax.sklearn import MeanFieldClassifier, MeanFieldRegressor
 from support import compilations
 
@@ -34,6 +41,7 @@ def test_data_frames_text_labels_and_pickle():
     x, labels = (x.assign(bed=pd.Categorical(["east", "west"] * 75), constant=1.1), y.map({0: "a", 1: "b", 2: "c"}))
     model = pickle.loads(pickle.dumps(MeanFieldClassifier(random_state=0).fit(x, labels)))
     assert model.score(x, labels) > 0.95 and model.solution_.particles["a"].shape[1] == 3
+    assert model.solution_._neuron.scale == pytest.approx(10 * 3**0.5)
     np.testing.assert_allclose(model.predict_proba(x).sum(axis=1), 1)
     np.testing.assert_array_equal(model.predict_proba(x.assign(constant=1e9)), model.predict_proba(x))
 
@@ -135,3 +143,123 @@ def test_whole_weights_equal_repeated_rows(kind, y):
 def test_bad_weights_are_named(weights, message):
     with pytest.raises(ValueError, match=f"{message}.*sample_weight|sample_weight.*{message}"):
         fit(sample_weight=weights)
+
+
+@pytest.mark.parametrize(
+    "size",
+    [
+        np.float32(2**20 + FRAME["size"] / 8),
+        np.float32(1.7e9 + 128 * FRAME["size"]),
+        FRAME["size"] * 2.0**-700,
+        FRAME["size"] * 2.0**1000,
+        FRAME["size"].map("${}.50".format),
+        DAYS.dt.strftime("%d/%m/%Y"),
+    ],
+    ids=["float32, far from 0", "float32 timestamps", "tiny", "huge", "prices", "day first"],
+)
+def test_the_origin_and_the_unit_of_a_column_do_not_matter(size):
+    x = FRAME.assign(size=size)
+    np.testing.assert_array_equal(fit(x).predict(x), fit().predict(FRAME))
+
+
+@pytest.mark.parametrize("unit", [2.0**540, 2.0**-700])
+def test_the_unit_of_the_target_does_not_matter(unit):
+    np.testing.assert_array_equal(fit(y=Y * unit).predict(FRAME) / unit, fit().predict(FRAME))
+
+
+def test_a_value_too_far_to_compute_with_is_named():
+    with pytest.raises(ValueError, match=r"Column 'size', row 0: -1e\+39"):
+        fit().predict(FRAME.assign(size=-1e39))
+
+
+def test_bfloat16():
+    x, y = np.stack([FRAME["size"] % m for m in (41, 7, 5, 3)], axis=1), FRAME["size"].to_numpy()
+    for convert in jnp.asarray, np.asarray:
+        half = convert(x, jnp.bfloat16)
+        np.testing.assert_array_equal(fit(half, convert(y, jnp.bfloat16)).predict(half), fit(x, y).predict(x))
+
+
+def in_polars(dtype):
+    codes = pl.Series((99 + FRAME.grade.astype(int)).astype(str).tolist())
+    return pl.DataFrame({"size": pl.Series(DAYS.to_numpy()).cast(dtype), "grade": codes.cast(pl.Categorical)})
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda frame: frame,
+        lambda frame: frame.cast({"grade": pl.Enum(["100", "101", "102"])}),
+        lambda frame: frame.to_arrow(),
+        lambda frame: frame.to_pandas(use_pyarrow_extension_array=True),
+    ],
+    ids=["polars", "Enum", "Arrow", "Arrow in pandas"],
+)
+def test_other_frames_keep_their_dates_and_categories(convert):
+    model = fit(convert(in_polars(pl.Date)))
+    for dtype in pl.Date, pl.Datetime("ms"), pl.Datetime("ns"), pl.Datetime("us", "UTC"):
+        np.testing.assert_array_equal(model.predict(convert(in_polars(dtype))), fit().predict(FRAME))
+
+
+def test_the_masses_of_conic_descent_count():
+    model = MeanFieldRegressor(
+        solver=pdajax.ConicDescent(), num_steps=10, num_particles=16, lambda1=1e-4, random_state=0
+    )
+    assert model.fit(FRAME, Y).score(FRAME, Y) > 0.99 and np.ptp(model.solution_.weights) > 0.1
+
+
+def test_a_fit_that_diverges_raises_and_leaves_the_last_one():
+    model, expected = fit(), fit().predict(FRAME)
+    with pytest.raises(ValueError, match=r"DIVERGED.*smaller step_size"):
+        model.set_params(solver=pdajax.GradientDescent(step_size=1e9)).fit(FRAME.add_prefix("new "), 7 * Y)
+    np.testing.assert_array_equal(model.predict(FRAME), expected)
+
+
+def test_several_targets_each_in_its_own_unit():
+    y = np.stack([1e6 * Y, 1e-3 * FRAME["size"], np.ones(40)], axis=1)
+    found = MeanFieldRegressor(num_particles=16, random_state=0).fit(FRAME, y).predict(FRAME)
+    assert r2_score(y[:, :2], found[:, :2], multioutput="raw_values").min() > 0.95 and (found[:, 2] == 1).all()
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {True: 3}], ids=str)
+def test_class_weights_are_scikit_learns_sample_weights(class_weight):
+    model = MeanFieldClassifier(
+        solver=pdajax.GradientDescent(step_size=0.01), num_steps=20, num_particles=16, random_state=0
+    )
+    expected = model.fit(FRAME, Y > 5, compute_sample_weight(class_weight, Y > 5)).predict_proba(FRAME)
+    np.testing.assert_allclose(
+        model.set_params(class_weight=class_weight).fit(FRAME, Y > 5).predict_proba(FRAME), expected, 1e-5
+    )
+
+
+def test_a_solvers_settings_are_nested_parameters():
+    assert clone(MeanFieldRegressor().set_params(solver__rank=8)).solver == pdajax.AugmentedPDA(rank=8)
+    model = MeanFieldClassifier().set_params(solver__sampler__num_steps=3, solver=(given := pdajax.MFLD()))
+    assert model.get_params()["solver__sampler__num_steps"] == 3 and given == pdajax.MFLD()
+    with pytest.raises(ValueError, match="Invalid parameter 'rank' for MFLD"):
+        model.set_params(solver__rank=8)
+
+
+@pytest.mark.parametrize("solver", [None, pdajax.PDA(), pdajax.EFP()], ids=["default", "PDA", "EFP"])
+def test_a_pickle_holds_nothing_for_a_row_and_still_resumes(solver):
+    steps = 100 if solver is None else 1000
+    live = MeanFieldRegressor(
+        solver=solver, num_steps=steps, tolerance=None, num_particles=64, lambda1=0.03, lambda2=0.01
+    )
+    saved = pickle.loads(pickle.dumps(live.set_params(random_state=0).fit(FRAME, Y)))
+    assert all(40 not in np.shape(leaf) for leaf in jax.tree.leaves(saved.solution_))
+    assert live.solution_.state.dual.shape == live.solution_.state.outputs.shape == (40,)
+    np.testing.assert_array_equal(saved.predict(FRAME), live.predict(FRAME))
+
+    data = encode(live._columns, FRAME), live._targets.encode(Y.to_numpy())
+    problem = pdajax.Problem(
+        neuron=pdajax.neurons.Bounded(), loss=pdajax.losses.squared, data=data, lambda1=0.03, lambda2=0.01
+    )
+    ours, theirs = (
+        pdajax.resume(problem, solver or pdajax.AugmentedPDA(), m.solution_.state, num_steps=steps)
+        for m in (saved, live)
+    )
+    assert ours.status == pdajax.Status.OK and ours.state.step == 2 * steps
+    later = theirs.trace["risk"][steps // 2 :]  # the two share their noise, so they differ by less than it moves either
+    assert abs(ours.trace["risk"][steps // 2 :].mean() - later.mean()) < later.std()
+    if solver is None:
+        assert np.isfinite(pdajax.certify(problem, saved.solution_, key=jax.random.key(0), num_steps=50).gap)

@@ -5,6 +5,7 @@ import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import pdajax.sklearn
+from pdajax._tabular import encoding
 from pdajax._tabular.encoding import encode
 from pdajax._tabular.model import Model
 from pdajax.sklearn import MeanFieldClassifier, MeanFieldRegressor
@@ -28,11 +29,12 @@ def one_shape(request, monkeypatch):
 
     def padded_start(model, x, y, targets, key, weights=None):
         weights = padded(np.ones(len(y)) if weights is None else weights, ROWS)
-        return start(model, padded(x, ROWS), np.resize(y, len(weights)), targets, key, weights)
+        return start(model, padded(x, ROWS), np.resize(y, (len(weights), *y.shape[1:])), targets, key, weights)
 
     if not any(name in request.node.name for name in AS_GIVEN):
         monkeypatch.setattr(Model, "start", padded_start)
-        monkeypatch.setattr(pdajax.sklearn, "encode", lambda *arguments: padded(encode(*arguments), INPUTS, axis=1))
+        for module in pdajax.sklearn, encoding:
+            monkeypatch.setattr(module, "encode", lambda *arguments: padded(encode(*arguments), INPUTS, axis=1))
 
 
 @parametrize_with_checks(

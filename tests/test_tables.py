@@ -1,51 +1,14 @@
 """A table as people save it gives the same rows, or a message that names the cause. Nothing here is fitted."""
 
 import tomllib
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from pdajax._cli.config import Config, Data, to_toml
-from pdajax._cli.dataset import load_dataset, reload_dataset
-from pdajax._cli.record import begin
-from pdajax._cli.table import MOST_BYTES
-
-SHOPS = Path(__file__).parent / "data" / "shops.csv"
-TEXT, TABLE = SHOPS.read_text(encoding="utf-8"), pd.read_csv(SHOPS, dtype={"kind": str})
-HEADER, BODY = TEXT.split("\n", 1)
-SIZE = len(TABLE)
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(content, **options):
-        """Whatever loads must also load to the same rows under its saved encoding, or a run couldn't resume."""
-        content = content.to_csv(index=False) if isinstance(content, pd.DataFrame) else content
-        (tmp_path / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-        config = Config(data=Data(file=str(tmp_path / "t.csv"), **{"target": "rent"} | options))
-        dataset = load_dataset(config)
-        assert reload_dataset(config, begin(config, dataset).encoding).fingerprint == dataset.fingerprint
-        return dataset
-
-    return load
-
-
-def with_cells(table=TABLE, row=3, **values):
-    table = table.astype(object)
-    table.loc[row, list(values)] = list(values.values())
-    return table
-
-
-def said(dataset, text):
-    """Whether exactly one note holds the text."""
-    return sum(text in note for note in dataset.notes) == 1
-
-
-def column(dataset, name):
-    return next(column for column in dataset.columns if column["name"] == name)
-
+from pdajax._cli.dataset import load_dataset
+from shops import BODY, HEADER, SIZE, TABLE, TEXT, column, said, with_cells
 
 IN_THOUSANDS = TABLE.assign(rent=TABLE.rent.map("{:,}".format)).to_csv(index=False, sep=";")
 SAME = {
@@ -67,6 +30,10 @@ SAME = {
     "index column": TABLE.to_csv(),
     "row names with no header cell": TABLE.rename(index="shop {}".format).to_csv(index_label=False),
     "the target in capitals": TEXT.replace("rent", "RENT"),
+    "a name on two lines": TEXT.replace("area", '"area\n(m2)"'),
+    "commas, and a semicolon in a name": TEXT.replace("area", "size (m;cm)"),
+    "Excel's line for the separator": "sep=~\r\n" + TEXT.replace(",", "~"),
+    "R's row names": TABLE.rename(index=lambda i: str(97 - i)).to_csv(index_label=False, quoting=2),
     "an accent saved two ways": TEXT.replace("ö", "o\u0308", 1),
 }
 
@@ -152,12 +119,6 @@ def test_labels_that_are_one_float_are_kept_apart(labels, load):
     assert dataset.classes == labels and len(np.unique(dataset.train.y)) == len(labels)
 
 
-def test_dates_are_numbers_unless_they_are_ambiguous(load):
-    days = pd.Series(pd.date_range("2024-01-01", periods=SIZE))
-    assert load(TABLE.assign(day=days)).fingerprint == load(TABLE.assign(day=range(19723, 19723 + SIZE))).fingerprint
-    assert said(load(TABLE.assign(day=days.dt.strftime("%d/%m/%Y"))), "only in the form 2024-01-31")
-
-
 @pytest.mark.parametrize("rate", [0.1, [0.3, 0.1 + 0.2] * (SIZE // 2)], ids=["exactly", "but for rounding"])
 def test_a_constant_column_is_zeros(rate, load):
     np.testing.assert_array_equal(load(TABLE.assign(rate=rate)).train.x, np.pad(load(TEXT).train.x, ((0, 0), (0, 1))))
@@ -181,6 +142,11 @@ FAULTS = {
     r"row 12: a stray quote \(": with_notes(5),
     "row 12: a stray quote": with_notes(2),
     "row 3: it has 4 cell": TEXT.replace("68.6,", "", 1),
+    "row 2: it has 4 cell.*not 3": "a,b,rent\n" + "".join(f"{20 + 3 * i},{i % 2},{26 + i},89\n" for i in range(20)),
+    "row 2: it has 3 cell.*not 2": "name,rent\n" + "".join(f"shop{i},{26 + i},5\n" for i in range(20)),
+    "row 4: it has 6 cell": "sep=,\n" + TEXT.replace("area", '"a\nb"').replace("27.4", "27,4"),
+    "'rent' is constant": TABLE.assign(rent="same"),
+    "too seldom to be classes": TABLE.assign(rent=[f"shop {i}" for i in range(SIZE)]),
     "No column is left": pd.DataFrame({"id": range(SIZE), "rent": TABLE.rent}),
 }
 
@@ -209,6 +175,8 @@ def test_the_task_is_judged_from_the_target_or_overridden(load):
     assert load(TEXT, target="kind").classes == ["007", "=big", "small"]
     assert load(TEXT, target="floors").classes == ["1", "2", "3"]
     assert load(TEXT, target="floors", task="regression").task == "regression"
+    with pytest.raises(ValueError, match="'rent' is constant, 5,"):
+        load(TABLE.assign(rent=5), task="regression")
 
 
 def test_npz(tmp_path, load):
@@ -225,13 +193,6 @@ def test_npz(tmp_path, load):
     np.savez(path, rent=np.array([{}]))
     with pytest.raises(ValueError, match="numbers and strings"):
         load_dataset(config)
-
-
-def test_a_huge_file_is_refused_unread(tmp_path):
-    with (tmp_path / "t.csv").open("wb") as file:
-        file.truncate(MOST_BYTES + 1)
-    with pytest.raises(ValueError, match="limit is 200 MB"):
-        load_dataset(Config(data=Data(file=file.name, target="y")))
 
 
 def test_any_name_can_be_saved_in_a_config():

@@ -3,9 +3,12 @@
 import argparse
 import contextlib
 import difflib
+import io
 import json
-import math
 import os
+import re
+import reprlib
+import sys
 import tomllib
 import typing
 from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
@@ -15,6 +18,9 @@ from typing import Any
 from sklearn import datasets
 
 import pdajax
+from pdajax._io.atomic import is_stream
+from pdajax._limits import CONFIG_BYTES, MEMBERS, read_bytes
+from pdajax._tabular.dates import ORDERS
 from pdajax._tabular.model import ACTIVATIONS, NEURONS, NUM_STEPS, TOLERANCE, Model
 
 SOLVERS = {
@@ -38,6 +44,7 @@ CHOICES: dict[str, Any] = {
     "data.name": BUILT_IN,
     "data.task": ("classification", "regression"),
     "data.decimal": (".", ","),
+    "data.date_order": ORDERS,
     "model.neuron": NEURONS,
     "model.activation": ACTIVATIONS,
     "solver.name": SOLVERS,
@@ -45,6 +52,8 @@ CHOICES: dict[str, Any] = {
 }
 MAY_BE_ZERO = "seed", "data.skip_rows", "solver.offset", "solver.tolerance", "sweep.offset"
 TYPE_NAMES = {int: "a whole number", float: "a number", str: "text in quotes", bool: "true or false"}
+# A key of 100 dotted parts, where ours have two. TOML's parser takes time as the square of their number.
+DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,8 +66,10 @@ class Data:
     validation_fraction: float = 0.25
     drop: list[str] | None = None
     text: list[str] | None = None
+    missing: list[str] | None = None
     sep: str | None = None
     decimal: str | None = None
+    date_order: str | None = None
     encoding: str = "utf-8-sig"
     skip_rows: int = 0
     header: bool = True
@@ -96,6 +107,9 @@ class Sweep:
     step_size: list[float] | None = None
     friction: list[float] | None = None
     offset: list[float] | None = None
+
+    def __post_init__(self) -> None:
+        MEMBERS.check("The sweep", *(len(values) for values in vars(self).values() if values))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,25 +164,26 @@ def _value(key: str, kind: Any, value: Any) -> Any:
         return parse(kind, value, f"{key}.")
     if typing.get_origin(kind) is list:
         if not isinstance(value, list) or (not value and key.startswith("sweep.")):
-            raise ValueError(f"{key} must be a list of values, in square brackets; got {value!r}.")
+            raise ValueError(f"{key} must be a list of values, in square brackets; got {reprlib.repr(value)}.")
         return [_value(key, typing.get_args(kind)[0], item) for item in value]
+    if key == "data.missing" and type(value) in (int, float):
+        value = str(value)
     if type(value) is not kind and (kind, type(value)) != (float, int):
-        raise ValueError(f"{key} must be {TYPE_NAMES[kind]}, got {value!r}.")
+        raise ValueError(f"{key} must be {TYPE_NAMES[kind]}, got {reprlib.repr(value)}.")
     if key in CHOICES and value not in CHOICES[key]:
         raise ValueError(f"{key} can't be {value!r}. {suggestion(value, CHOICES[key])}")
     if kind in (int, float):
-        most = 1 if key.endswith("_fraction") else 2**31 if kind is int else math.inf
+        most = 1 if key.endswith("_fraction") else 2**31 if kind is int else sys.float_info.max
         if not (0 < value < most or (value == 0 and key in MAY_BE_ZERO)):
-            raise ValueError(
-                f"{key} must be {'at least' if key in MAY_BE_ZERO else 'above'} 0 and below {most}, got {value}."
-            )
+            least = "at least" if key in MAY_BE_ZERO else "above"
+            raise ValueError(f"{key} must be {least} 0 and below {most:,.10g}, got {reprlib.repr(value)}.")
     return kind(value)
 
 
 def parse(section: Any, table: Any, prefix: str = "") -> Any:
     """The dataclass `section`, from a TOML table."""
     if not isinstance(table, dict):
-        raise ValueError(f"{prefix[:-1]} must be a table, headed [{prefix[:-1]}]; got {table!r}.")
+        raise ValueError(f"{prefix[:-1]} must be a table, headed [{prefix[:-1]}]; got {reprlib.repr(table)}.")
     kinds = {entry.name: entry.type for entry in fields(section)}
     for key in table.keys() - kinds.keys():
         raise ValueError(f"Unknown key {prefix + key!r}. {suggestion(key, kinds)}")
@@ -177,22 +192,35 @@ def parse(section: Any, table: Any, prefix: str = "") -> Any:
 
 def read(path: Path) -> Config:
     """A data file is found beside the config that names it."""
+    content = read_bytes(path, CONFIG_BYTES)
     try:
-        config = parse(Config, tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+        if DEEP_KEY.search(text):
+            raise ValueError("A key has too many dotted parts.")
+        config = parse(Config, tomllib.loads(text))
         if config.data.file is None:
             return config
         return replace(config, data=replace(config.data, file=str((path.parent / config.data.file).resolve())))
+    except RecursionError:
+        raise ValueError(f"{path}: Its brackets are nested too deeply.") from None
     except UnicodeError:
         raise ValueError(f"{path} is not UTF-8 text: save it in that encoding.") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
+def absolute(path: Path) -> Path:
+    """A pipe's link, such as /dev/stdin, leads to no path."""
+    return path.absolute() if is_stream(path) else path.resolve()
+
+
 def with_options(data: Data, options: argparse.Namespace) -> Data:
-    """The command line's data options, over the config's."""
+    """The command line's data options, over the config's. Codes for a missing value add to the config's."""
     named = {entry.name: value for entry in fields(Data) if (value := getattr(options, entry.name, None)) is not None}
     if "file" in named:
-        data, named["file"] = replace(data, name=None), str(named["file"].resolve())
+        data, named["file"] = replace(data, name=None), str(absolute(named["file"]))
+    if "missing" in named:
+        named["missing"] = [*(data.missing or ()), *named["missing"]]
     return parse(Data, given(data) | named, "data.")
 
 

@@ -2,22 +2,33 @@
 
 import functools
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import train_test_split
 
 from pdajax._cli.config import Config, Data
-from pdajax._cli.table import Wanted, read_table
+from pdajax._cli.notes import describe_reading
+from pdajax._cli.table import Read, Wanted, read_table
 from pdajax._cli.target import class_indices, find_classes, is_quantity
-from pdajax._tabular.cells import Source, Table, kind_of, parse
-from pdajax._tabular.columns import fit_columns
-from pdajax._tabular.encoding import Column, Targets, encode, kinds_of
-from pdajax._tabular.levels import abridged, level_codes, loose
+from pdajax._cli.totals import summary_rows
+from pdajax._tabular.cells import Reading, Source, Table, judge, parse
+from pdajax._tabular.columns import fit_columns, reason_to_leave_out
+from pdajax._tabular.encoding import Column, Targets, check_encoded_size, encode, readings_of
+from pdajax._tabular.levels import abridged, group_spellings, level_codes, loose
+from pdajax._tabular.split import copies, encoded_copies, hold_out, shuffled
 
 LEAST_ROWS = 8  # so that the default split tests on two, the fewest that give an R²
+
+
+class Split(NamedTuple):
+    """Positions among the table's rows that aren't empty, from 0."""
+
+    train: np.ndarray
+    test: np.ndarray
+    num_rows: int  # of those rows, used or not
 
 
 class Rows(NamedTuple):
@@ -33,12 +44,15 @@ class Encoding:
     target: str
     classes: list[str]
     targets: Targets
+    target_unit: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset(Encoding):
     train: Rows
     test: Rows
+    split: Split | None  # `None` for a run of release 0.1, which split its rows one by one
+    sep: str | None
     decimal: str | None  # the file's mark, if it is known
     notes: list[str]
 
@@ -57,14 +71,12 @@ class Dataset(Encoding):
             digest.update(array.tobytes())
         return digest.hexdigest()
 
-
-def split(y: np.ndarray, fraction: float, seed: int, *, classes: bool) -> list[np.ndarray]:
-    """The rows kept and the rows held out, stratified where every class has enough rows for it."""
-    stratify = False
-    if classes:
-        counts = np.unique(y, return_counts=True)[1]
-        stratify = counts.min() >= 2 and min(fraction, 1 - fraction) * len(y) >= len(counts)
-    return train_test_split(np.arange(len(y)), test_size=fraction, random_state=seed, stratify=y if stratify else None)
+    def validation_split(self, fraction: float, seed: int) -> list[np.ndarray]:
+        """The training rows that a sweep's members fit, and those that judge them."""
+        classes = self.train.y if self.classes else None
+        if self.split is None:
+            return shuffled(len(self.train.y), fraction, seed, classes)
+        return hold_out(encoded_copies(*self.train), fraction, seed, classes)
 
 
 def wanted_for(columns: list[Column], *also_as_written: str) -> Wanted:
@@ -72,65 +84,6 @@ def wanted_for(columns: list[Column], *also_as_written: str) -> Wanted:
     return Wanted(
         parsed=[column["name"] for column in columns if "levels" not in column],
         as_written=[*also_as_written, *(column["name"] for column in columns if "levels" in column)],
-    )
-
-
-def describe_filled(columns: list[Column], table: Table) -> list[str]:
-    gaps = {column["name"]: table[column["name"]].isna().sum() for column in columns if "levels" not in column}
-    counts = [f"{count} in {name!r}" for name, count in gaps.items() if count]
-    return [f"Filled missing numbers with the mean of the training rows: {abridged(counts)}."] if counts else []
-
-
-def _describe_levels(column: Column, cells: pd.Series) -> str:
-    """Show them, as a misspelt level is a new one."""
-    name, levels = column["name"], column["levels"]
-    shown = [repr(level[:40]) for level in levels if level is not None]
-    if None in levels:
-        shown.insert(0, f"missing in {np.sum(level_codes(cells, levels) == levels.index(None))} row(s)")
-    return f"Column {name!r} is text, one-hot encoded in {len(levels)} levels: {abridged(shown)}."
-
-
-def _describe(encoding: Encoding, table: Table) -> list[str]:
-    columns = encoding.columns
-    notes = describe_filled(columns, table)
-    notes += [f"Column {column['name']!r} holds dates, read as numbers." for column in columns if column.get("dates")]
-    notes += [_describe_levels(column, table[column["name"]]) for column in columns if "levels" in column]
-    classes = abridged([repr(label[:40]) for label in encoding.classes])
-    return notes + ([f"The classes of {encoding.target!r} are {classes}."] if classes else [])
-
-
-class _Labelled(NamedTuple):
-    """The rows that have a target, and their split."""
-
-    table: Table
-    y: np.ndarray
-    train: np.ndarray
-    test: np.ndarray
-    notes: list[str]
-
-
-def _labelled(config: Config, table: Table, cells: pd.Series, classes: list[str]) -> _Labelled:
-    """`table` is parsed, and `cells` is the target as it was read."""
-    y = class_indices(cells, classes) if classes else table[cells.name].to_numpy(dtype=float)
-    known, notes = ~np.isnan(y), []
-    if not known.all():
-        first = cells.index[np.argmin(known)]
-        notes.append(f"Skipped {np.sum(~known)} row(s) whose {cells.name!r} is missing, the first being row {first}.")
-        table, y = {name: column[known] for name, column in table.items()}, y[known]
-    if len(y) < LEAST_ROWS:
-        raise ValueError(f"Training needs at least {LEAST_ROWS} rows with a target; there are {len(y)}.")
-    train, test = split(y, config.data.test_fraction, config.seed, classes=bool(classes))
-    return _Labelled(table, y, train, test, notes)
-
-
-def _encoded(encoding: Encoding, rows: _Labelled, source: Source, notes: list[str]) -> Dataset:
-    x, y = encode(encoding.columns, rows.table), encoding.targets.encode(rows.y)
-    return Dataset(
-        **vars(encoding),
-        train=Rows(x[rows.train], y[rows.train]),
-        test=Rows(x[rows.test], y[rows.test]),
-        decimal=source.decimal,
-        notes=notes + rows.notes + _describe(encoding, rows.table),
     )
 
 
@@ -142,32 +95,133 @@ def _target_name(data: Data) -> str:
     return data.target or "target"
 
 
+def _read_all(data: Data, target: str) -> Read:
+    declared, dropped = data.text or [], {loose(name) for name in data.drop or []}
+    found = read_table(data, Wanted(as_written=[target, *declared], rest_but=data.drop or []))
+    cells = found.cells.drop(columns=[name for name in declared if name != target and loose(name) in dropped])
+    return found._replace(cells=cells.astype({name: "category" for name in declared if name in cells}))
+
+
+def _judged(cells: pd.DataFrame, source: Source, data: Data, target: str) -> dict[Hashable, Reading]:
+    readings = {name: judge(column, source) for name, column in cells.items()}
+    if readings[target].kind != "number":
+        readings[target] = judge(cells[target], source, "number" if data.task == "regression" else "text")
+    return readings
+
+
+def _without_totals(found: Read, data: Data, target: str) -> tuple[Read, dict[Hashable, Reading]]:
+    """And how to read each column, with the decimal mark that they show."""
+    cells, notes, readings = found.cells, [], _judged(found.cells, found.source, data, target)
+    if (totals := summary_rows(cells, readings, found.source.decimal)).any():
+        notes = [f"Left out totals of other rows, in row {abridged([str(row) for row in cells.index[totals]])}."]
+        cells = cells[~totals]
+        readings = _judged(cells, found.source, data, target)
+    return Read(cells, found.source.with_decimal(cells, readings), found.sep, found.notes + notes), readings
+
+
+def _target_values(table: Table, cells: pd.Series, classes: list[str]) -> np.ndarray:
+    """`table` is parsed, and `cells` is the target as it was read. A row with no target gets NaN."""
+    return class_indices(cells, classes) if classes else table[cells.name].to_numpy(dtype=float)
+
+
+def _rows_with_a_target(y: np.ndarray, cells: pd.Series) -> tuple[np.ndarray, list[str]]:
+    rows, missing = np.flatnonzero(~np.isnan(y)), cells.index[np.isnan(y)]
+    if len(rows) < LEAST_ROWS:
+        raise ValueError(f"Training needs at least {LEAST_ROWS} rows with a target; there are {len(rows)}.")
+    if missing.empty:
+        return rows, []
+    return rows, [f"Skipped {len(missing)} row(s) whose {cells.name!r} is missing, the first being row {missing[0]}."]
+
+
+def _comparable(cells: pd.Series, how: Reading) -> np.ndarray:
+    """Numbers that are equal where the cells mean the same."""
+    return level_codes(cells, list(group_spellings(cells))) if how.kind == "text" else cells.to_numpy()
+
+
+def _held_out(
+    config: Config, table: Table, inputs: dict[Hashable, Reading], y: np.ndarray, rows: np.ndarray, *, classes: bool
+) -> list[np.ndarray]:
+    """Rows are copies if they differ only in columns that are left out, and the training rows say which those are."""
+
+    def used_with(rows: np.ndarray, among: dict[Hashable, Reading]) -> dict[Hashable, Reading]:
+        return {
+            name: how for name, how in among.items() if not reason_to_leave_out(name, how.kind, table[name].iloc[rows])
+        }
+
+    used = used_with(rows, inputs)
+    while True:
+        groups = copies([y[rows], *(_comparable(table[name].iloc[rows], how) for name, how in used.items())])
+        parts = hold_out(groups, config.data.test_fraction, config.seed, y[rows] if classes else None)
+        if (still_used := used_with(rows[parts[0]], used)) == used:
+            return [rows[part] for part in parts]
+        used = still_used
+
+
+def _encoded(
+    encoding: Encoding, found: Read, table: Table, y: np.ndarray, parts: list[np.ndarray], split: Split | None
+) -> Dataset:
+    """`parts` are the training rows and the test rows of the parsed `table`."""
+
+    def rows(part: np.ndarray) -> Rows:
+        taken = {column["name"]: table[column["name"]].iloc[part] for column in encoding.columns}
+        return Rows(encode(encoding.columns, taken), encoding.targets.encode(y[part]))
+
+    check_encoded_size(encoding.columns, sum(map(len, parts)))
+    classes = abridged([repr(label[:40]) for label in encoding.classes])
+    notes = found.notes + describe_reading(encoding.columns, table, found.source, np.concatenate(parts))
+    notes += [f"The classes of {encoding.target!r} are {classes}."] if classes else []
+    notes += [f"The target {encoding.target!r} is in {encoding.target_unit!r}."] if encoding.target_unit else []
+    train, test = map(rows, parts)
+    decimal = found.source.decimal
+    return Dataset(**vars(encoding), train=train, test=test, split=split, sep=found.sep, decimal=decimal, notes=notes)
+
+
 def load_dataset(config: Config) -> Dataset:
     """Judge each column, and learn its encoding from the training rows."""
-    data = config.data
-    target, declared = _target_name(data), data.text or []
-    cells, source, notes = read_table(data, Wanted(as_written=[target, *declared], rest_but=data.drop or []))
-    dropped = {loose(name) for name in data.drop or []}
-    cells = cells.drop(columns=[name for name in declared if name != target and loose(name) in dropped])
-    cells = cells.astype({name: "category" for name in declared if name in cells})
-
-    kinds = {name: kind_of(column, source.decimal) for name, column in cells.items()}
-    are_numbers = kinds.pop(target) == "number" or data.task == "regression"
-    table = parse(cells, kinds | {target: "number" if are_numbers else "text"}, source, may_declare=True)
+    data, target = config.data, _target_name(config.data)
+    whole = _read_all(data, target)
+    found, readings = _without_totals(whole, data, target)
+    table, labels = parse(found.cells, readings, found.source, training=True), found.cells[target]
+    how = readings.pop(target)
+    are_numbers = how.kind == "number"
     is_regression = are_numbers and is_quantity(table[target], data.task)
-    classes, merges = ([], []) if is_regression else find_classes(cells[target], source, are_numbers=are_numbers)
+    classes, merges = (
+        ([], []) if is_regression else find_classes(labels, found.source, data.task, are_numbers=are_numbers)
+    )
 
-    rows = _labelled(config, table, cells[target], classes)
-    columns, losses = fit_columns(rows.table, kinds, source, rows.train)
-    targets = Targets(num_classes=len(classes)) if classes else Targets.of_regression(rows.y[rows.train])
-    encoding = Encoding(columns=columns, target=target, classes=classes, targets=targets)
-    return _encoded(encoding, rows, source, notes + merges + losses)
+    y = _target_values(table, labels, classes)
+    rows, skipped = _rows_with_a_target(y, labels)
+    train, test = _held_out(config, table, readings, y, rows, classes=bool(classes))
+    columns, losses = fit_columns(table, readings, found.source, train)
+    targets = Targets.of_classes(len(classes), len(train)) if classes else Targets.of_regression(y[train])
+    encoding = Encoding(
+        columns=columns, target=target, classes=classes, targets=targets, target_unit=how.unit * is_regression
+    )
+    positions = whole.cells.index.get_indexer(found.cells.index)
+    found = found._replace(notes=found.notes + merges + losses + skipped)
+    return _encoded(
+        encoding, found, table, y, [train, test], Split(positions[train], positions[test], len(whole.cells))
+    )
 
 
-def reload_dataset(config: Config, encoding: Encoding) -> Dataset:
-    """The rows under a run's saved encoding. Nothing is judged afresh, as another release may judge otherwise."""
-    cells, source, notes = read_table(config.data, wanted_for(encoding.columns, encoding.target))
-    kinds = kinds_of(encoding.columns)
-    kinds[encoding.target] = "text" if encoding.classes else "number"
-    table = parse(cells, kinds, source, may_declare=False)
-    return _encoded(encoding, _labelled(config, table, cells[encoding.target], encoding.classes), source, notes)
+def reload_dataset(config: Config, encoding: Encoding, split: Split | None) -> Dataset | None:
+    """The rows under a run's saved encoding and split; or `None` if the table has another number of rows.
+
+    Nothing is judged afresh, as another release may judge otherwise. The run's fingerprint checks the result.
+    """
+    wanted = replace(wanted_for(encoding.columns, encoding.target), is_checked_later=True)
+    found = read_table(config.data, wanted)
+    if split is not None and split.num_rows != len(found.cells):
+        return None
+    cells = found.cells if split is None else found.cells.iloc[np.concatenate([split.train, split.test])]
+    readings = readings_of(encoding.columns)
+    readings[encoding.target] = Reading("text") if encoding.classes else Reading("number", encoding.target_unit)
+    decimal = found.source.with_decimal(cells, readings).decimal or "."  # as release 0.1 took it, if no cell said
+    found = found._replace(source=replace(found.source, decimal=decimal))
+    table = parse(cells, readings, found.source, training=False)
+    y = _target_values(table, cells[encoding.target], encoding.classes)
+    if split is not None:
+        return _encoded(encoding, found, table, y, np.split(np.arange(len(y)), [len(split.train)]), split)
+    rows, _ = _rows_with_a_target(y, cells[encoding.target])
+    parts = shuffled(len(rows), config.data.test_fraction, config.seed, y[rows] if encoding.classes else None)
+    return _encoded(encoding, found, table, y, [rows[part] for part in parts], None)

@@ -1,106 +1,27 @@
 """Reading a CSV. pandas parses it, once its rows are known to be whole: it would pad or join broken ones silently."""
 
-import contextlib
-import csv
 import itertools
-import statistics
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Collection, Iterator
 from typing import TextIO
 
 import pandas as pd
 
-from pdajax._cli.config import Data
-from pdajax._tabular.cells import NO_VALUE, decimal_mark
+from pdajax._cli.layout import Layout, Text, is_empty, split_rows
+from pdajax._tabular.kinds import NO_VALUE
 
-SEPARATORS = "\t;,|"  # where a header has several, the first: names hold commas more often than semicolons or tabs
-FIRST_ROWS = 100  # enough to see how many cells a row usually has, and how numbers are written
-LONGEST_CELL = 2**30  # in effect no limit, where the csv module would stop at 131,072 characters
 LAYOUT_HINT = (
     "For lines above the header pass --skip-rows, for a file with no header --no-header, and for another separator "
     "--sep."
 )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Layout:
-    sep: str
-    decimal: str | None
-    names: list[str]  # one for each cell of a row, and empty for a column that has none
-    lines_above: int  # before the first row of data
-
-
-@contextlib.contextmanager
-def _opened(path: Path, encoding: str, lines_above: int) -> Iterator[TextIO]:
-    try:
-        with path.open(encoding=encoding) as file:
-            for _ in itertools.islice(file, lines_above):
-                pass
-            yield file
-    except (UnicodeError, LookupError):
-        raise ValueError(
-            f"{path} can't be read as {encoding} text. Name its encoding, as in --encoding cp1252 or "
-            "--encoding utf-16, or save it as a UTF-8 CSV."
-        ) from None
-
-
-def _separator(given: str | None, header: str) -> str:
-    if given is None:
-        sniffer = csv.Sniffer()
-        sniffer.preferred = list(SEPARATORS)
-        try:
-            return sniffer.sniff(header, SEPARATORS).delimiter
-        except csv.Error:  # a single column, whose cells the rarest separator leaves whole
-            return SEPARATORS[0]
-    sep = "\t" if given in ("tab", "\\t") else given
-    if len(sep) != 1:
-        raise ValueError(f"--sep must be one character, or 'tab'; got {given!r}.")
-    return sep
-
-
-def _rows(lines: Iterable[str], sep: str) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=sep, skipinitialspace=True)
-
-
-def _is_empty(cells: list[str]) -> bool:
-    return not "".join(cells).strip()
-
-
-def _names(header: list[str], rows: list[list[str]]) -> list[str]:
-    """The header, widened for rows that all end in a separator, or all begin with a row name, as R writes them."""
-    extra = statistics.mode(map(len, rows)) - len(header) if rows else 0
-    if all(_is_empty(row[len(header) :]) for row in rows):
-        return header + [""] * extra
-    has_row_names = extra == 1 and len(header) > 1 and len({row[0] for row in rows}) == len(rows)
-    return ["", *header] if has_row_names else header
-
-
-def find_layout(path: Path, data: Data) -> Layout:
-    """From the file's first lines. With no header, the columns are named 1, 2, 3, …"""
-    csv.field_size_limit(LONGEST_CELL)
-    with _opened(path, data.encoding, data.skip_rows) as file:
-        written = ((count, line) for count, line in enumerate(file, data.skip_rows) if line.strip())
-        lines_above, first_line = next(written, (0, ""))
-        if not first_line:
-            raise ValueError(f"{path} is empty{', below the lines of --skip-rows' if data.skip_rows else ''}.")
-        sep = _separator(data.sep, first_line)
-        header, *rows = itertools.islice(_rows(itertools.chain([first_line], file), sep), FIRST_ROWS)
-    if data.header:
-        names = _names([name.strip() for name in header], [row for row in rows if not _is_empty(row)])
-        lines_above += 1 + "".join(header).count("\n")
-    else:
-        names, rows = [str(j + 1) for j in range(len(header))], [header, *rows]
-    decimal = data.decimal or decimal_mark(pd.Series([cell for row in rows for cell in row], dtype=object))
-    return Layout(sep=sep, decimal=decimal, names=names, lines_above=lines_above)
+NO_MARK = "\x1f"  # as the decimal mark, while that isn't known: numbers that have one then stay text
 
 
 def _unusual_rows(file: TextIO, layout: Layout) -> Iterator[tuple[int, list[str]]]:
     """The number and the cells of each row, but for plain full ones: splitting those would double the time to read."""
     sep, usual_count, blanks = layout.sep, len(layout.names) - 1, layout.sep + " \t\n\xa0"
-    for number, line in enumerate(file, layout.lines_above + 1):
+    for number, line in enumerate(file, layout.first_row):
         if line.count(sep) != usual_count or '"' in line or not line.lstrip(blanks):
-            yield number, next(_rows(itertools.chain([line], file), sep))  # which takes all the lines of the row
+            yield number, next(split_rows(itertools.chain([line], file), sep))  # which takes all the lines of the row
 
 
 def _has_swallowed_rows(cells: list[str], layout: Layout) -> bool:
@@ -113,41 +34,51 @@ def _fault(cells: list[str], layout: Layout, least_cells: int) -> str | None:
     advice = 'Remove it, or write it as "" inside a quoted cell.'
     if _has_swallowed_rows(cells, layout):
         return f'a stray quote (") joins the next lines to this row. {advice}'
-    if len(cells) > len(layout.names) or (len(cells) < least_cells and not _is_empty(cells)):
+    if len(cells) > len(layout.names) or (len(cells) < least_cells and not is_empty(cells)):
         count = f"it has {len(cells)} cell(s) with {layout.sep!r} between them, not {len(layout.names)}"
         if "\n" in "".join(cells):
             return f'{count}, and runs over several lines. Look for a stray quote ("). {advice}'
-        return f"{count}. Give it one for each column, and quote any that holds a {layout.sep!r}. {LAYOUT_HINT}"
+        names = f" If each row begins with its name, begin the header with a {layout.sep!r}." * (
+            len(cells) == len(layout.names) + 1
+        )
+        return f"{count}. Give it one for each column, and quote any that holds a {layout.sep!r}.{names} {LAYOUT_HINT}"
     return None
 
 
-def _check_rows(path: Path, data: Data, layout: Layout, least_cells: int) -> list[int]:
-    """Raise for a broken row, and return the numbers of the empty ones."""
-    empty = []
-    with _opened(path, data.encoding, layout.lines_above) as file:
+def _check_rows(text: Text, layout: Layout, least_cells: int) -> tuple[list[int], list[int]]:
+    """Raise for a broken row. Returns the numbers of the blank lines, and of the other rows whose cells are empty."""
+    blank: list[int] = []
+    empty: list[int] = []
+    with text.opened(layout.lines_above) as file:
         for number, cells in _unusual_rows(file, layout):
             if fault := _fault(cells, layout, least_cells):
-                raise ValueError(f"{path}, row {number}: {fault}")
-            if _is_empty(cells):
-                empty.append(number)
-    return empty
+                raise ValueError(f"{text.path}, row {number}: {fault}")
+            if is_empty(cells):
+                (empty if len(cells) >= len(layout.names) or len(cells) > 1 else blank).append(number)
+    return blank, empty
+
+
+def _gaps(blank: list[int], layout: Layout, last_row: int) -> list[int]:
+    """The blank lines that are no rows. Under a single name, one is an empty cell unless only blank lines follow."""
+    return blank if len(layout.names) > 1 else [row for after, row in enumerate(blank[::-1]) if row + after == last_row]
 
 
 def read_cells(
-    path: Path, data: Data, layout: Layout, *, used: Collection[int], as_written: Collection[int]
+    text: Text, layout: Layout, *, used: Collection[int], as_written: Collection[int], every_row: bool
 ) -> tuple[pd.DataFrame, int]:
     """The columns by position, with rows numbered as in a spreadsheet, and how many empty rows were left out.
 
     A row may stop short only after the last `used` column. The columns `as_written` stay text, even where it is 007.
+    With `every_row`, a row of empty cells is kept.
     """
-    empty = _check_rows(path, data, layout, max(used, default=0) + 1)
+    blank, empty = _check_rows(text, layout, max(used, default=0) + 1)
     positions = range(len(layout.names))
-    with _opened(path, data.encoding, layout.lines_above) as file:
+    with text.opened(layout.lines_above) as file:
         try:
             cells = pd.read_csv(
                 file,
                 sep=layout.sep,
-                decimal=layout.decimal or ".",
+                decimal=layout.decimal or NO_MARK,
                 header=None,
                 names=positions,
                 index_col=False,
@@ -159,6 +90,9 @@ def read_cells(
                 low_memory=False,  # or each chunk of rows is typed and checked by itself
             )
         except pd.errors.ParserError as error:
-            raise ValueError(f'{path} is not a table ({str(error).strip()}). Look for a stray quote (").') from None
-    cells.index += layout.lines_above + 1
-    return cells.drop(index=empty) if empty else cells, len(empty)
+            raise ValueError(
+                f'{text.path} is not a table ({str(error).strip()}). Look for a stray quote (").'
+            ) from None
+    cells.index += layout.first_row
+    skipped = _gaps(blank, layout, layout.first_row + len(cells) - 1) if every_row else blank + empty
+    return cells.drop(index=skipped) if skipped else cells, len(skipped)

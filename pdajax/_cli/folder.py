@@ -12,31 +12,51 @@ from typing import Any
 import filelock
 
 import pdajax
-from pdajax._io.atomic import atomic_write, drafted, naming, remove_drafts
+from pdajax._cli.interrupt import on_signal
+from pdajax._cli.terminal import warn
+from pdajax._io.atomic import InUse, atomic_write, drafted, naming, remove_drafts
 from pdajax._trees import PyTree
 
-CONFIG, MODEL, CHECKPOINT = "config.toml", "model.json", "checkpoint.npz"
+CONFIG, MODEL, NETWORK, CHECKPOINT, ROWS = "config.toml", "model.json", "network.npz", "checkpoint.npz", "rows.npz"
 METRICS, CURVES = "metrics.json", "curves.png"
-SWEEP_SCORES, SWEEP_TABLE, SWEEP_MAP = "sweep.npz", "sweep.csv", "sweep.png"
-FILES = CONFIG, MODEL, CHECKPOINT, METRICS, CURVES, SWEEP_SCORES, SWEEP_TABLE, SWEEP_MAP
+SWEEP_FILES = SWEEP_SCORES, SWEEP_TABLE, SWEEP_MAP = "sweep.npz", "sweep.csv", "sweep.png"
+FILES = MODEL, CONFIG, NETWORK, CHECKPOINT, ROWS, METRICS, CURVES, *SWEEP_FILES
 LOCK = ".lock"
+
+
+def names(*, sweep: bool) -> set[str]:
+    """Of the files that a new run writes."""
+    return set(FILES) - set(() if sweep else SWEEP_FILES)
 
 
 @contextlib.contextmanager
 def held(folder: Path) -> Iterator[None]:
-    """Keep other runs out of the folder. The system frees the lock when the process ends, however it ends."""
+    """Keep other runs out of the folder.
+
+    The system frees the lock however the process ends. But where it has no locks, the file itself is one.
+    """
+    if not (folder / MODEL).exists() and (folder / LOCK).exists() and (folder / LOCK).stat().st_size:
+        raise ValueError(f"Another run or program is using {folder / LOCK}. Choose another folder.")
+    lock = filelock.FileLock(folder / LOCK, thread_local=False)
     try:
-        lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
+        acquired = lock.acquire(blocking=False)
     except filelock.Timeout:
-        raise ValueError(f"Another run is using {folder}. Wait for it, stop it, or choose another folder.") from None
-    with lock, naming(folder):
+        raise ValueError(
+            f"Another run is using {folder}. Wait for it, stop it, or choose another folder. If none is running, "
+            f"delete {folder / LOCK}."
+        ) from None
+    with acquired, on_signal(lock.release), on_signal(lambda: remove_drafts(folder)), naming(folder):
         remove_drafts(folder)
         yield
 
 
-def refuse_used(out: Path | None, *, overwrite: bool) -> None:
-    if out is not None and not overwrite and out.exists() and any(path.name != LOCK for path in out.iterdir()):
-        raise ValueError(f"{out} already exists. Choose another folder, or pass --overwrite or --resume.")
+@contextlib.contextmanager
+def unless_in_use() -> Iterator[None]:
+    """A file that another program has open is no reason to give up a run."""
+    try:
+        yield
+    except InUse as error:
+        warn(f"\n{error.filename} was not updated, as another program has it open. The run goes on.")
 
 
 def _first_free(name: str) -> Path:
@@ -49,16 +69,16 @@ def _first_free(name: str) -> Path:
             return folder
 
 
-@contextlib.contextmanager
-def created(out: Path | None, name: str, *, overwrite: bool) -> Iterator[Path]:
-    """An empty place for a run, held: `out`, or the first free `runs/NAME-N`."""
+def made(out: Path | None, name: str) -> Path:
+    """`out`, or the first free `runs/NAME-N`."""
     folder = out or _first_free(name)
     folder.mkdir(parents=True, exist_ok=True)
-    with held(folder):
-        refuse_used(folder, overwrite=overwrite)
-        for file in FILES:
-            (folder / file).unlink(missing_ok=True)
-        yield folder
+    return folder
+
+
+def write_figure(path: Path, figure: Any) -> None:
+    with unless_in_use(), atomic_write(path) as file:
+        figure.savefig(file, format="png", dpi=120)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -87,6 +107,8 @@ def load_stamped(path: Path, stamp: str, like: PyTree = None) -> PyTree:
     """The stamp is read last, so that a file which a new run replaces meanwhile is refused too."""
     tree = pdajax.load(path, like=like)
     with zipfile.ZipFile(path) as archive:
+        if archive.comment != stamp.encode() and stamp.encode().startswith(archive.comment):
+            raise ValueError(f"{path} is truncated, or was not saved by a run: its stamp is cut short or missing.")
         if archive.comment != stamp.encode():
             raise ValueError(f"{path} and the {MODEL} beside it are from different runs. Restore one, or train again.")
     return tree

@@ -15,22 +15,33 @@ from collections.abc import Callable, Iterator
 SIGNALS = signal.SIGINT, signal.SIGTERM
 KILLED = 128  # plus the signal's number is the exit code, as shells have it
 
-
-def _watch(heard: socket.socket, tidy_up: Callable[[], None]) -> None:
-    while numbers := heard.recv(1):
-        if numbers[0] in SIGNALS:
-            try:
-                tidy_up()
-            finally:
-                os._exit(KILLED + numbers[0])
+_tidy_ups: list[Callable[[], None]] = []
 
 
 @contextlib.contextmanager
-def exit_on_signal(tidy_up: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Where these are nested, the innermost `tidy_up` is the one called."""
+def on_signal(tidy_up: Callable[[], None]) -> Iterator[None]:
+    """Call this if a signal ends the process within the block. Inner blocks' come first."""
+    _tidy_ups.append(tidy_up)
+    try:
+        yield
+    finally:
+        _tidy_ups.remove(tidy_up)
+
+
+def _watch(heard: socket.socket) -> None:
+    while numbers := heard.recv(1):
+        if numbers[0] in SIGNALS:
+            with contextlib.ExitStack() as stack:  # which goes on to the next if one fails
+                stack.callback(os._exit, KILLED + numbers[0])
+                for tidy_up in _tidy_ups:
+                    stack.callback(tidy_up)
+
+
+@contextlib.contextmanager
+def exit_on_signal() -> Iterator[None]:
     heard, told = socket.socketpair()
     told.setblocking(False)
-    watcher = threading.Thread(target=_watch, args=(heard, tidy_up), daemon=True)
+    watcher = threading.Thread(target=_watch, args=(heard,), daemon=True)
     watcher.start()
     usual_listener = signal.set_wakeup_fd(told.fileno())  # Python writes each handled signal there as it arrives
     usual_handlers = {number: signal.signal(number, lambda *_: None) for number in SIGNALS}

@@ -8,13 +8,16 @@ import sys
 import warnings
 from pathlib import Path
 
-from pdajax import ConvergenceWarning
+from pdajax import ConvergenceWarning, __version__
 from pdajax._cli.interrupt import exit_on_signal
+from pdajax._cli.terminal import warn
 
 
 def _file_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sep", help="the character between a CSV's columns, or 'tab'; found by default")
     parser.add_argument("--decimal", help="the decimal mark, '.' or ','; found by default")
+    parser.add_argument("--date-order", metavar="ORDER", help="dmy, mdy or ymd, for dates such as 01/02/2024")
+    parser.add_argument("--missing", action="append", metavar="VALUE", help="a code for no value; may be repeated")
     parser.add_argument("--encoding", help="a CSV's encoding, if not UTF-8")
     parser.add_argument("--skip-rows", type=int, metavar="N", help="the number of lines above the header")
     parser.add_argument(
@@ -25,6 +28,7 @@ def _file_options(parser: argparse.ArgumentParser) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="pdajax", description=__doc__)
+    parser.add_argument("--version", action="version", version=f"pdajax {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser("run", help="train; with no arguments, on the breast-cancer data")
     run.add_argument("config", nargs="?", type=Path, metavar="CONFIG.toml")
@@ -45,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _fail(message: str) -> int:
-    print("pdajax:", " ".join(message.split()), file=sys.stderr)
+    warn(" ".join(["pdajax:", *message.split()]))
     return 2
 
 
@@ -63,5 +67,7 @@ def main(arguments: list[str] | None = None) -> int:
         return _fail(f"the command needs {error.name}: install the package with its 'cli' extra.")
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except MemoryError:
+        return _fail("there isn't enough memory. Use fewer rows, columns or particles.")
     except ValueError as error:
         return _fail(str(error))

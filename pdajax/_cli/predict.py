@@ -1,30 +1,48 @@
 """`pdajax predict`."""
 
 import argparse
-import sys
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import pdajax
 from pdajax._cli import folder as files
+from pdajax._cli import guard
 from pdajax._cli import record as records
 from pdajax._cli.config import Data, read, with_options
-from pdajax._cli.dataset import Encoding, describe_filled, wanted_for
-from pdajax._cli.interrupt import exit_on_signal
+from pdajax._cli.dataset import Encoding, wanted_for
+from pdajax._cli.interrupt import on_signal
+from pdajax._cli.notes import describe_filled
 from pdajax._cli.table import read_table, to_csv
+from pdajax._cli.terminal import put, warn
 from pdajax._io.atomic import remove_drafts
+from pdajax._limits import CELLS
 from pdajax._particles import predict_with
-from pdajax._tabular.cells import parse
-from pdajax._tabular.encoding import Column, describe_unfamiliar, encode, kinds_of
+from pdajax._tabular.cells import Table, parse
+from pdajax._tabular.encoding import Column, describe_unfamiliar, encoded_blocks, readings_of
 
 
-def _inputs(data: Data, columns: list[Column]) -> tuple[np.ndarray, list[str]]:
-    cells, source, notes = read_table(data, wanted_for(columns))
-    table = parse(cells, kinds_of(columns), source, may_declare=False)
+def _network(folder: Path, stamp: str) -> dict[str, Any]:
+    """The particles, the status and the step. Before format 3, only the checkpoint had them."""
+    if files.NETWORK in records.files_of(folder) and (folder / files.NETWORK).exists():
+        return files.load_stamped(folder / files.NETWORK, stamp)
+    if not (folder / files.CHECKPOINT).exists():
+        raise ValueError(f"{folder} has no {files.NETWORK}: its run has saved nothing yet, or the file was removed.")
+    saved = files.load_stamped(folder / files.CHECKPOINT, stamp)
+    return saved | {"step": saved["state"]["step"], "finished": (folder / files.METRICS).exists()}
+
+
+def _inputs(data: Data, columns: list[Column], decimal_is_for: str | None) -> tuple[Table, list[str]]:
+    cells, source, _, notes = read_table(
+        data, replace(wanted_for(columns), every_row=True, decimal_is_for=decimal_is_for)
+    )
+    readings = readings_of(columns)
+    table = parse(cells, readings, source.with_decimal(cells, readings), training=False)
     notes += describe_filled([column for column in columns if column.get("marks_missing")], table)
-    return encode(columns, table), notes + describe_unfamiliar(columns, table)
+    return table, notes + describe_unfamiliar(columns, table)
 
 
 def _predictions(encoding: Encoding, values: np.ndarray) -> pd.DataFrame:
@@ -37,26 +55,28 @@ def _predictions(encoding: Encoding, values: np.ndarray) -> pd.DataFrame:
 
 def main(options: argparse.Namespace) -> int:
     folder, out = options.folder, options.out
-    if out is not None and out.exists() and not options.overwrite:
-        raise ValueError(f"{out} already exists. Choose another file, or pass --overwrite.")
     records.require(folder)
     config = read(folder / files.CONFIG)
     record = records.read(folder, config)
-    saved = files.load_stamped(folder / files.CHECKPOINT, record.stamp)
-    status, steps = pdajax.Status(int(saved["status"])), int(saved["state"]["step"])
+    if out is not None:
+        guard.check_file(out, folder, [options.file, config.data.file, record.data_file], options.overwrite)
+    saved, encoding = _network(folder, record.stamp), record.encoding
+    status, steps = pdajax.Status(int(saved["status"])), int(saved["step"])
     if status == pdajax.Status.DIVERGED:
         raise ValueError(f"The run in {folder} ended as DIVERGED, so its predictions would mean nothing.")
-    x, notes = _inputs(with_options(replace(config.data, skip_rows=0), options), record.encoding.columns)
-    is_cut_short = steps < config.num_steps and not (folder / files.METRICS).exists()
+    data = with_options(replace(config.data, skip_rows=0), options)
+    table, notes = _inputs(data, encoding.columns, None if options.decimal else record.sep)
+    CELLS.check("The table of predictions", len(next(iter(table.values()))), len(encoding.classes))
+    is_cut_short = steps < config.num_steps and not saved["finished"]
     if is_cut_short or status != pdajax.Status.OK:
         notes.append(f"The run {'was stopped' if is_cut_short else 'ended'} at step {steps}, as {status.name}.")
-    values = record.encoding.targets.decode(predict_with(record.network.make_neuron(), saved["particles"], x))
-    text = to_csv(_predictions(record.encoding, values))
-    for note in notes:
-        print(note, file=sys.stderr)
+    neuron = record.network.make_neuron(encoding.targets)
+    outputs = [predict_with(neuron, saved["particles"], x) for x in encoded_blocks(encoding.columns, table)]
+    text = to_csv(_predictions(encoding, encoding.targets.decode(np.concatenate(outputs))))
+    warn(*notes)
     if out is None:
-        sys.stdout.write(text)
+        put(text)
     else:
-        with exit_on_signal(lambda: remove_drafts(out.parent, out.name)):
+        with on_signal(lambda: remove_drafts(out.parent, out.name)):
             files.write_text(out, text)
     return 0

@@ -7,16 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from pdajax._cli import folder as files
-from pdajax._cli.config import Config, given
+from pdajax._cli.config import Config, given, parse
 from pdajax._cli.dataset import Dataset, Encoding
+from pdajax._limits import FILE_BYTES, read_bytes
 from pdajax._tabular.encoding import Targets
+from pdajax._tabular.levels import matcher
 from pdajax._tabular.model import Model
 
-FORMAT = 2
+DAMAGE = ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError
+FORMAT = 3
 # These say how long a run goes on and where it finds its rows, and not what it computes.
 FREE_KEYS = frozenset(
     ["checkpoint_every", "memory_mb", "certify", "certify_steps", "solver.num_steps", "solver.tolerance"]
-    + [f"data.{key}" for key in ("file", "sep", "decimal", "encoding", "skip_rows", "header")]
+    + [f"data.{key}" for key in ("file", "sep", "decimal", "date_order", "encoding", "skip_rows", "header")]
 )
 
 
@@ -27,6 +30,8 @@ class Record:
     fingerprint: str  # of the encoded rows
     settings: dict[str, Any]  # the config's keys but for the free ones
     data_file: str | None  # its absolute path, for a folder that is moved without it
+    sep: str | None  # the data file's separator
+    has_rows: bool  # whether `rows.npz` records the split
     stamp: str  # which the run's checkpoints carry too
 
 
@@ -46,6 +51,8 @@ def begin(config: Config, dataset: Dataset) -> Record:
         fingerprint=dataset.fingerprint,
         settings=_settings(config),
         data_file=config.data.file,
+        sep=dataset.sep,
+        has_rows=True,
         stamp=hashlib.sha256(identity.encode()).hexdigest(),
     )
 
@@ -61,6 +68,36 @@ def _from_format_1(entries: dict[str, Any], config: Config) -> dict[str, Any]:
     return entries | {"settings": _settings(config) | network, "data_file": config.data.file, "stamp": ""}
 
 
+def _from_format_2(entries: dict[str, Any], config: Config) -> dict[str, Any]:
+    """Format 2 read no units, and recorded no split: `reload_dataset` repeats its rule. Its `targets` had no gain."""
+    return entries | {"target_unit": "", "sep": None, "has_rows": False}
+
+
+def _entries(folder: Path) -> Any:
+    return json.loads(read_bytes(folder / files.MODEL, FILE_BYTES).decode())
+
+
+def files_of(folder: Path) -> set[str]:
+    """The names that the run in a folder writes; or none, if the folder has no record of a run."""
+    try:
+        entries = _entries(folder) if (folder / files.MODEL).is_file() else {}
+        version, _, _ = int(entries["format"]), entries["fingerprint"], entries["network"]
+        swept = [value for key, value in entries.get("settings", {}).items() if key.startswith("sweep.")]
+    except DAMAGE:
+        return set()
+    names = files.names(sweep=any(swept) if swept else (folder / files.SWEEP_SCORES).exists())
+    return names - {files.NETWORK if version < 3 else "", "" if entries.get("has_rows") else files.ROWS}
+
+
+def _check_types(encoding: Encoding) -> None:
+    """Raise now what predicting would raise later."""
+    for column in encoding.columns:
+        hash(column["name"])
+        matcher(column["levels"]) if "levels" in column else float(column["mean"] + column["std"])
+    matcher([encoding.target, *encoding.classes, encoding.columns[0]["name"]])
+    float(encoding.targets.mean + encoding.targets.std + encoding.targets.gain + encoding.targets.num_classes)
+
+
 def require(folder: Path) -> None:
     if not (folder / files.MODEL).is_file():
         raise ValueError(f"{folder} is not the folder of a run: it has no {files.MODEL}.")
@@ -69,13 +106,16 @@ def require(folder: Path) -> None:
 def read(folder: Path, config: Config) -> Record:
     path = folder / files.MODEL
     try:
-        entries = json.loads(path.read_text(encoding="utf-8"))
+        entries = _entries(folder)
         if (version := int(entries["format"])) <= FORMAT:
-            entries = _from_format_1(entries, config) if version == 1 else entries
-            entries |= {"targets": Targets(**entries["targets"]), "network": Model(**entries["network"])}
+            for migration in (_from_format_1, _from_format_2)[version - 1 :]:
+                entries = migration(entries, config)
+            network = {key: value for key, value in entries["network"].items() if value is not None}
+            entries |= {"targets": Targets(**entries["targets"]), "network": parse(Model, network, "model.")}
             entries["encoding"] = Encoding(**{entry.name: entries[entry.name] for entry in fields(Encoding)})
+            _check_types(entries["encoding"])
             return Record(**{entry.name: entries[entry.name] for entry in fields(Record)})
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except DAMAGE as error:
         raise ValueError(f"{path} is damaged: {error!r}") from None
     raise ValueError(f"{path} has format version {version}, newer than this release's {FORMAT}: upgrade pdajax.")
 

@@ -1,11 +1,11 @@
 """What a finished run prints and writes."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 
 import pdajax
 from pdajax import plot
@@ -14,6 +14,7 @@ from pdajax._cli.advice import describe_noise, remedies
 from pdajax._cli.certificates import certify
 from pdajax._cli.config import Config
 from pdajax._cli.dataset import Dataset
+from pdajax._cli.terminal import say, warn
 from pdajax._status import explain
 
 
@@ -25,17 +26,26 @@ def _draw(solution: pdajax.Solution, score_name: str, lower_bound: float | None,
     if lower_bound is not None and lower_bound > 0:
         axes[2].plot([1, len(solution.trace["energy"])], [lower_bound] * 2, "k--", label="bound on any network")
         axes[2].legend()
-    figure.savefig(path, dpi=120)
+    files.write_figure(path, figure)
     plt.close(figure)
 
 
 def _diagnose(config: Config, problem: pdajax.Problem, solution: pdajax.Solution) -> dict[str, float | None]:
     diagnosis = pdajax.diagnose(problem, solution)
     if (share := files.finite(diagnosis.particle_noise / diagnosis.scale)) is not None:
-        print("particle noise:", describe_noise(share, config.model.num_particles))
+        say(f"particle noise: {describe_noise(share, config.model.num_particles)}")
     return {
         name: files.finite(getattr(diagnosis, name)) for name in ("unsettled", "trapped", "particle_noise", "scale")
     }
+
+
+def _majority(dataset: Dataset) -> dict[str, float]:
+    """What an accuracy is to be held against."""
+    labels, counts = np.unique(dataset.train.y, return_counts=True)
+    accuracy = float(np.mean(dataset.test.y == labels[counts.argmax()]))
+    label = dataset.classes[max(int(labels[counts.argmax()]), 0)]  # two classes are encoded as −1 and 1
+    say(f"majority class: {accuracy:.4f}, the test accuracy of always answering {label[:40]!r}")
+    return {"majority_accuracy": accuracy}
 
 
 def report(
@@ -43,18 +53,21 @@ def report(
 ) -> None:
     status, steps, trace = pdajax.Status(int(solution.status)), int(solution.state.step), solution.trace
     trace = trace | {"energy": trace["risk"] + float(problem.lambda1) * trace["regularizer"]}
-    print(f"test {dataset.score_name}: {trace['test_score'][-1]:.4f}\nstatus: {status.name}", flush=True)
+    say(f"test {dataset.score_name}: {trace['test_score'][-1]:.4f}")
+    baseline = _majority(dataset) if dataset.classes else {}
+    say(f"status: {status.name}")
     if status != pdajax.Status.OK:
-        print(explain(status, steps, remedies(config, folder)), file=sys.stderr)
+        warn(explain(status, steps, remedies(config, folder)))
     diagnosis = None if status == pdajax.Status.DIVERGED else _diagnose(config, problem, solution)
-    print(f"energy: {trace['energy'][-1]:.4g}, the training loss plus the penalty on large weights", flush=True)
+    say(f"energy: {trace['energy'][-1]:.4g}, the training loss plus the penalty on large weights")
 
     findings = certify(config, dataset, problem, solution)
     figures = {"certificate": None} | {name: finding.figures for name, finding in findings.items()}
     last = {name: files.finite(values[-1]) for name, values in trace.items()}
     outcome = {"task": dataset.task, f"test_{dataset.score_name}": last["test_score"], "status": status.name}
     details = {"steps": steps, **last, "diagnosis": diagnosis, **figures, "sweep_winner": winner}
-    files.write_json(folder / files.METRICS, {**outcome, **details})
+    with files.unless_in_use():
+        files.write_json(folder / files.METRICS, {**outcome, **baseline, **details})
     lower_bound = (figures["bound"] or {}).get("lower_bound")
     _draw(replace(solution, trace=trace), dataset.score_name, lower_bound, folder / files.CURVES)
-    print(*(f"{name}: {finding.words}" for name, finding in findings.items()), f"wrote {folder}", sep="\n")
+    say(*(f"{name}: {finding.words}" for name, finding in findings.items()), f"wrote {folder}")

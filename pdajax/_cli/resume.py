@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pdajax._cli import folder as files
 from pdajax._cli import record as records
-from pdajax._cli.config import Config, read
-from pdajax._cli.dataset import Dataset, reload_dataset
+from pdajax._cli.config import Config, absolute, read
+from pdajax._cli.dataset import Dataset, Split, reload_dataset
 from pdajax._cli.record import Record
 
 
@@ -26,11 +26,12 @@ def reopen(folder: Path, data_file: Path | None) -> tuple[Config, Dataset, Recor
     records.refuse_edits(record, config, folder / files.CONFIG)
     if config.data.file is not None:
         data_file = data_file or _find_data(folder, config.data.file, record.data_file)
-        config = replace(config, data=replace(config.data, file=str(data_file.resolve())))
+        config = replace(config, data=replace(config.data, file=str(absolute(data_file))))
     elif data_file is not None or config.data.name is None:
         raise ValueError(f"{folder / files.CONFIG} names no data file.")
-    dataset = reload_dataset(config, record.encoding)
-    if dataset.fingerprint != record.fingerprint:
+    split = Split(**files.load_stamped(folder / files.ROWS, record.stamp)) if record.has_rows else None
+    dataset = reload_dataset(config, record.encoding, split)
+    if dataset is None or dataset.fingerprint != record.fingerprint:
         raise ValueError(
             f"The data in {config.data.file or config.data.name}, or their split, have changed since the run in "
             f"{folder} began, so it can't go on. If the original data are elsewhere, name them with --data."

@@ -2,25 +2,27 @@
 
 import argparse
 import contextlib
-import sys
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import pdajax
 from pdajax._cli import folder as files
+from pdajax._cli import guard, sweep
 from pdajax._cli import record as records
-from pdajax._cli import sweep
 from pdajax._cli.advice import to_resume
 from pdajax._cli.build import keys_of, make_problem, make_solver, with_values
 from pdajax._cli.config import Config, Sweep, given, read, relative_to, to_toml, with_options
 from pdajax._cli.dataset import Dataset, load_dataset
-from pdajax._cli.interrupt import exit_on_signal
+from pdajax._cli.interrupt import on_signal
 from pdajax._cli.record import Record
 from pdajax._cli.report import report
 from pdajax._cli.resume import reopen
-from pdajax._cli.train import train
-from pdajax._io.atomic import remove_drafts
+from pdajax._cli.terminal import say, warn
+from pdajax._cli.train import starting_point, train
+from pdajax._driver.solve import TRACE_ENTRIES
+from pdajax._limits import NUMBERS
 from pdajax._tabular.model import NUM_STEPS, TOLERANCE
 from pdajax._tabular.search import search_lambdas
 
@@ -29,6 +31,8 @@ DEFAULT = Path(__file__).with_name("breast_cancer.toml")
 
 def _check(config: Config, dataset: Dataset) -> None:
     """Raise any error in the settings before a folder is made."""
+    if given(config.sweep) or not config.tolerance:
+        NUMBERS.check("The trace", config.num_steps, TRACE_ENTRIES, advice="Lower solver.num_steps.")
     config = with_values(config, {key: values[0] for key, values in given(config.sweep).items()})
     make_solver(config)._prepared(*make_problem(config, dataset, dataset.train))
 
@@ -55,7 +59,7 @@ def _resolved(config: Config, dataset: Dataset) -> Config:
 def _introduce(dataset: Dataset) -> None:
     kind = f"{dataset.task} into {len(dataset.classes)} classes" if dataset.classes else dataset.task
     task = f"task: {kind}, on {len(dataset.train.y)} training and {len(dataset.test.y)} test rows"
-    print(*dataset.notes, task, sep="\n", flush=True)
+    say(*dataset.notes, task)
 
 
 @contextlib.contextmanager
@@ -63,15 +67,19 @@ def _begun(options: argparse.Namespace) -> Iterator[tuple[Config, Dataset, Recor
     path = options.config or (None if options.file else DEFAULT)
     config = read(path) if path else Config()
     config = replace(config, data=with_options(config.data, options))
-    files.refuse_used(options.out, overwrite=options.overwrite)  # before any slow work
+    wanted, inputs = files.names(sweep=bool(given(config.sweep))), [path, config.data.file]
+    guard.check_new_folder(options.out, wanted, inputs, options.overwrite)  # before any slow work
     dataset = load_dataset(config)
     _check(config, dataset)
     _introduce(dataset)
     config = _resolved(config, dataset)
     record = records.begin(config, dataset)
-    with files.created(options.out, (path or options.file).stem, overwrite=options.overwrite) as folder:
+    with files.held(folder := files.made(options.out, (path or options.file).stem)):
+        for name in guard.check_new_folder(folder, wanted, inputs, options.overwrite) - {files.MODEL}:
+            (folder / name).unlink(missing_ok=True)
+        records.write(folder, record)  # first, as it tells that the other files are a run's
         files.write_text(folder / files.CONFIG, to_toml(relative_to(folder, config)))
-        records.write(folder, record)
+        files.save_stamped(folder / files.ROWS, dataset.split and dataset.split._asdict(), record.stamp)
         yield config, dataset, record, folder
 
 
@@ -83,38 +91,46 @@ def _resumed(options: argparse.Namespace) -> Iterator[tuple[Config, Dataset, Rec
     records.require(folder)
     with files.held(folder):
         config, dataset, record = reopen(folder, options.file)
+        wanted = files.names(sweep=bool(given(config.sweep))) - {files.ROWS}
+        guard.check_folder(folder, wanted, [config.data.file])
+        _check_saved(folder, record.stamp)
+        _check(config, dataset)
         _introduce(dataset)
         yield config, dataset, record, folder
 
 
+def _check_saved(folder: Path, stamp: str) -> None:
+    """Raise for a damaged file before anything is written."""
+    if (folder / files.NETWORK).exists() and not (folder / files.CHECKPOINT).exists():
+        again = f"pdajax run {shlex.quote(str(folder / files.CONFIG))}"
+        raise ValueError(f"{folder} has lost its {files.CHECKPOINT}, so its run can't go on. Start anew with: {again}")
+    if (folder / files.CHECKPOINT).exists():
+        files.load_stamped(folder / files.CHECKPOINT, stamp)
+
+
 def _fit(config: Config, dataset: Dataset, record: Record, folder: Path) -> int:
-    (folder / files.METRICS).unlink(missing_ok=True)  # which only a finished run has
     winner = None
     if given(config.sweep):
         winner = sweep.best_member(config, dataset, folder, record.stamp)
         if winner is None:
-            print(
-                f"pdajax: every member of the sweep ended as DIVERGED. See {folder / files.SWEEP_TABLE}.",
-                file=sys.stderr,
-            )
+            warn(f"pdajax: every member of the sweep ended as DIVERGED. See {folder / files.SWEEP_TABLE}.")
             return 1
-        print(
-            "best on the validation rows:", ", ".join(f"{key} = {value:g}" for key, value in winner.items()), flush=True
-        )
+        say("best on the validation rows: " + ", ".join(f"{key} = {value:g}" for key, value in winner.items()))
         config = replace(with_values(config, winner), sweep=Sweep())
+    (problem, particles), solver = make_problem(config, dataset, dataset.train), make_solver(config)
+    solution = starting_point(config, problem, solver, particles, folder, record.stamp)
     records.write(folder, replace(record, network=config.model))
-    problem, particles = make_problem(config, dataset, dataset.train)
-    solution = train(config, dataset, problem, make_solver(config), particles, folder / files.CHECKPOINT, record.stamp)
+    with contextlib.suppress(FileNotFoundError, PermissionError):  # the second, on Windows, if it is open
+        (folder / files.METRICS).unlink()  # which only a finished run has
+    solution = train(config, dataset, problem, solver, solution, folder, record.stamp)
     report(config, dataset, problem, solution, folder, winner)
     return int(solution.status == pdajax.Status.DIVERGED)
 
 
-def _stop(folder: Path) -> None:
-    print(f"\nStopped. To go on: {to_resume(folder)}", file=sys.stderr, flush=True)
-    remove_drafts(folder)
-
-
 def main(options: argparse.Namespace) -> int:
     opened = _resumed(options) if options.resume else _begun(options)
-    with opened as (config, dataset, record, folder), exit_on_signal(lambda: _stop(folder)):
+    with (
+        opened as (config, dataset, record, folder),
+        on_signal(lambda: warn(f"\nStopped. To go on: {to_resume(folder)}")),
+    ):
         return _fit(config, dataset, record, folder)

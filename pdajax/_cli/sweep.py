@@ -15,8 +15,9 @@ from pdajax import plot
 from pdajax._cli import folder as files
 from pdajax._cli.build import keys_of, make_problem, make_solver, with_values
 from pdajax._cli.config import Config, given
-from pdajax._cli.dataset import Dataset, Rows, split
+from pdajax._cli.dataset import Dataset, Rows
 from pdajax._cli.table import to_csv
+from pdajax._driver.solve import TRACE_ENTRIES
 from pdajax._objectives.tiles import TILE_ENTRIES
 from pdajax._solvers import offset
 from pdajax._solvers.augmented import softening
@@ -37,6 +38,7 @@ def chunk_size(config: Config, dataset: Dataset, count: int) -> int:
     entries += 2 * min(rows, offset.ROWS) * offset.DRAWS * outputs  # to measure the offset
     if config.solver.name == "augmented":
         entries += 3 * rows * outputs * min(config.solver.rank or softening.RANK, particles)  # its sketch
+    entries += TRACE_ENTRIES * config.num_steps
     chunks = -(-count // max(config.memory_mb * 2**20 // (4 * entries), 1))
     return -(-count // chunks)
 
@@ -57,7 +59,7 @@ def _saved_scores(config: Config, path: Path, stamp: str) -> np.ndarray:
 
 def _scores(config: Config, dataset: Dataset, path: Path, stamp: str) -> np.ndarray:
     """For each member: its validation score, validation risk and status. Each chunk is saved as it ends."""
-    parts = split(dataset.train.y, config.data.validation_fraction, config.seed, classes=bool(dataset.classes))
+    parts = dataset.validation_split(config.data.validation_fraction, config.seed)
     fit, held = (Rows(dataset.train.x[rows], dataset.train.y[rows]) for rows in parts)
 
     def run(values: dict[str, Any], fit: Rows, held: Rows) -> jax.Array:
@@ -74,7 +76,8 @@ def _scores(config: Config, dataset: Dataset, path: Path, stamp: str) -> np.ndar
             chunk = grid.iloc[np.minimum(len(done) + np.arange(size), len(grid) - 1)]  # padded, to compile once
             scores = run_chunk({key: chunk[key].to_numpy() for key in chunk}, fit, held)
             done = np.concatenate([done, scores])[: len(grid)]
-            files.save_stamped(path, {"scores": done, "length": _length(config)}, stamp)
+            with files.unless_in_use():
+                files.save_stamped(path, {"scores": done, "length": _length(config)}, stamp)
             bar.update(len(done) - bar.n)
     return done
 
@@ -85,7 +88,7 @@ def _draw(config: Config, scores: np.ndarray, title: str, path: Path) -> None:
     shown = dict(list(grid.items())[:2])
     cells = np.fmax.reduce(scores.reshape(*(len(values) for values in shown.values()), -1), axis=-1)
     plot.sweep(cells, shown).set_title(title)
-    plt.savefig(path, dpi=120)
+    files.write_figure(path, plt.gcf())
     plt.close()
 
 
@@ -95,7 +98,8 @@ def best_member(config: Config, dataset: Dataset, folder: Path, stamp: str) -> d
     scores = np.where(statuses == pdajax.Status.DIVERGED, np.nan, scores)
     name, grid = f"validation_{dataset.score_name}", members(config)
     table = grid.assign(**{name: scores}, validation_risk=risks, status=[pdajax.Status(int(s)).name for s in statuses])
-    files.write_text(folder / files.SWEEP_TABLE, to_csv(table))
+    with files.unless_in_use():
+        files.write_text(folder / files.SWEEP_TABLE, to_csv(table))
     _draw(config, scores, name.replace("_", " "), folder / files.SWEEP_MAP)
     ranked = table.dropna().sort_values([name, "validation_risk"], ascending=[False, True])
     return grid.loc[ranked.index[0]].to_dict() if len(ranked) else None

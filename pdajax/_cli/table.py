@@ -1,44 +1,48 @@
 """Reading the wanted columns of a user's table, and writing a table."""
 
-import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from pdajax._cli.arrays import read_arrays
 from pdajax._cli.config import BUILT_IN, Data
-from pdajax._cli.delimited import LAYOUT_HINT, find_layout, read_cells
-from pdajax._tabular.cells import Source
+from pdajax._cli.delimited import LAYOUT_HINT, read_cells
+from pdajax._cli.layout import Text, find_layout
+from pdajax._limits import FILE_BYTES, read_bytes
+from pdajax._tabular.cells import Advice, Source, without
 from pdajax._tabular.levels import UNKNOWN, abridged, matcher
+from pdajax._tabular.numbers import is_real
 
-MOST_BYTES = 200 * 10**6  # parsing takes several times a file's size in memory
+ADVICE = Advice(
+    to_mend="Correct or empty such cells, name a code for no value with --missing, or the decimal mark with --decimal.",
+    to_declare_text="name it with --text",
+    to_name_decimal="Name the decimal mark, with --decimal . or --decimal ,",
+    to_name_date_order="Name the order, with --date-order dmy, mdy or ymd.",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Wanted:
-    """Which columns to read. Those that are named must be there, and come back under the names given here."""
+    """What to read. The columns that are named must be there, and come back under the names given here."""
 
     parsed: Sequence[str] = ()
     as_written: Sequence[str] = ()
     rest_but: Sequence[str] | None = None  # if given, all the other columns too, but for these
+    every_row: bool = False  # even one whose cells are all empty
+    is_checked_later: bool = False  # against a run's fingerprint
+    decimal_is_for: str | None = None  # a separator. A file with another came from elsewhere, and shows its own mark
 
 
-def _source(decimal: str | None) -> Source:
-    return Source(
-        decimal=decimal,
-        to_mend_numbers="Correct or empty such cells, remove any units, or name the decimal mark with --decimal.",
-        to_declare_text="name it with --text",
-    )
-
-
-def _check_size(path: Path, size: int) -> None:
-    if size > MOST_BYTES:
-        raise ValueError(f"{path} is too large: {size / 1e6:,.0f} MB, where the limit is {MOST_BYTES / 1e6:.0f} MB.")
+class Read(NamedTuple):
+    cells: pd.DataFrame
+    source: Source
+    sep: str | None
+    notes: list[str]  # on whatever was left out
 
 
 def _select(header: list[str], wanted: Wanted, hint: str = "") -> dict[int, str]:
@@ -65,35 +69,41 @@ def _take(cells: pd.DataFrame, chosen: dict[int, str]) -> pd.DataFrame:
     return cells.iloc[:, list(chosen)].set_axis(list(chosen.values()), axis=1)
 
 
-def _read_csv(path: Path, data: Data, wanted: Wanted) -> tuple[pd.DataFrame, Source, list[str]]:
-    layout = find_layout(path, data)
+def _read_csv(text: Text, data: Data, wanted: Wanted, source: Source) -> Read:
+    layout, name = find_layout(text, data, is_checked_later=wanted.is_checked_later), text.path.name
+    given = data.decimal if wanted.decimal_is_for in (None, layout.sep) else None
+    layout = replace(layout, decimal=given or layout.decimal)
     chosen = _select(layout.names, wanted, LAYOUT_HINT)
-    as_written = [j for j, name in chosen.items() if name in wanted.as_written]
-    cells, empty_rows = read_cells(path, data, layout, used=chosen, as_written=as_written)
-    notes = [f"Skipped {empty_rows} empty row(s) of {path.name}."] if empty_rows else []
-    nameless = [j for j, name in enumerate(layout.names) if not name and cells[j].notna().any()]
-    notes += [f"Ignored column {j + 1} of {path.name}, which has no name." for j in nameless]
-    if layout.decimal == "," and data.decimal is None:
-        notes.append(f"Read the commas in the numbers of {path.name} as decimal marks.")
-    return _take(cells, chosen), _source(layout.decimal), notes
+    as_written = {j for j, column in chosen.items() if column in wanted.as_written}
+    cells, empty_rows = read_cells(text, layout, used=chosen, as_written=as_written, every_row=wanted.every_row)
+    notes = [f"Skipped {empty_rows} empty row(s) of {name}."] if empty_rows else []
+    nameless = [j for j, column in enumerate(layout.names) if not column and cells[j].notna().any()]
+    notes += [f"Ignored column {j + 1} of {name}, which has no name." for j in nameless]
+    source = replace(source, decimal=layout.decimal, points_are_usual=layout.sep == ",")
+    return Read(_take(cells, chosen), source, layout.sep, notes)
 
 
-def read_table(data: Data, wanted: Wanted) -> tuple[pd.DataFrame, Source, list[str]]:
-    """The wanted columns of a file or a built-in set, how they spell numbers, and notes on whatever was left out."""
+def _read(data: Data, wanted: Wanted) -> Read:
+    source = Source(advice=ADVICE, decimal=data.decimal, points_are_usual=True, date_order=data.date_order)
     if data.name is not None:
         x, y = BUILT_IN[data.name]()
         cells = pd.DataFrame(x).add_prefix("x").assign(target=y)
-        return _take(cells, _select(list(cells), wanted)), _source(data.decimal), []
-    path = Path(str(data.file))
-    _check_size(path, path.stat().st_size)
-    if path.suffix.lower() == ".npz":
-        cells = read_arrays(path, functools.partial(_check_size, path))
-        table, source, notes = _take(cells, _select(list(cells), wanted)), _source(data.decimal), list[str]()
+    elif (path := Path(str(data.file))).suffix.lower() == ".npz":
+        cells = read_arrays(path, read_bytes(path, FILE_BYTES))
     else:
-        table, source, notes = _read_csv(path, data, wanted)
-    if len(table) == 0:
-        raise ValueError(f"{path} has no rows under its header.")
-    return table, source, notes
+        return _read_csv(Text(path, read_bytes(path, FILE_BYTES), data.encoding), data, wanted, source)
+    return Read(_take(cells, _select(list(cells), wanted)), source, None, [])
+
+
+def read_table(data: Data, wanted: Wanted) -> Read:
+    """The wanted columns of a file or a built-in set."""
+    found = _read(data, wanted)
+    if len(found.cells) == 0:
+        raise ValueError(f"{data.file} has no rows under its header.")
+    if not data.missing:
+        return found
+    emptied = {name: without(cells, data.missing) for name, cells in found.cells.items()}
+    return found._replace(cells=pd.DataFrame(emptied))
 
 
 def _guarded(cell: Any) -> Any:
@@ -103,4 +113,5 @@ def _guarded(cell: Any) -> Any:
 
 
 def to_csv(table: pd.DataFrame) -> str:
-    return table.map(_guarded).rename(columns=_guarded).to_csv(index=False, lineterminator="\n")
+    guarded = table.apply(lambda cells: cells if is_real(cells) else cells.map(_guarded))
+    return guarded.rename(columns=_guarded).to_csv(index=False, lineterminator="\n")

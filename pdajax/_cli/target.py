@@ -3,20 +3,24 @@
 import numpy as np
 import pandas as pd
 
-from pdajax._tabular.cells import Source, numbers
-from pdajax._tabular.columns import MOST_LEVELS
+from pdajax._limits import OUTPUTS
+from pdajax._tabular.cells import Source
+from pdajax._tabular.kinds import FEW_WORDS
 from pdajax._tabular.levels import KEYS, UNKNOWN, describe_merges, group_spellings, level_codes
+from pdajax._tabular.numbers import quantities
 
 FEW_VALUES = 15  # whole numbers with at most this many values are classes, such as grades,
 ROWS_TO_A_CLASS = 5  # if each is seen this often on average
 
 
 def is_quantity(values: pd.Series, task: str | None) -> bool:
-    """Whether a target of numbers is for a regression. A constant isn't, and `find_classes` refuses it."""
+    """Whether a target of numbers is for a regression."""
     present = values.dropna()
     count = present.nunique()
+    if task == "regression" and count == 1:
+        raise ValueError(f"The target {values.name!r} is constant, {present.iloc[0]:g}, so there is nothing to learn.")
     if task is not None:
-        return task == "regression" and count > 1
+        return task == "regression"
     is_few = count <= min(FEW_VALUES, len(present) / ROWS_TO_A_CLASS) and bool((present % 1 == 0).all())
     return count > 2 and not is_few
 
@@ -29,19 +33,25 @@ def _value(label: str) -> float | str:
         return label
 
 
-def find_classes(labels: pd.Series, source: Source, *, are_numbers: bool) -> tuple[list[str], list[str]]:
+def find_classes(
+    labels: pd.Series, source: Source, task: str | None, *, are_numbers: bool
+) -> tuple[list[str], list[str]]:
     """The classes in order, each as it is most often spelt, and notes on the other spellings."""
     groups = group_spellings(labels)
     classes = sorted(label for label in groups if label is not None)
     if are_numbers:
-        values = numbers(pd.Series(classes, dtype=object), source.decimal)
+        values = quantities(pd.Series(classes, dtype=object), source.decimal).values
         classes = [classes[k] for k in np.argsort(values, kind="stable") if not np.isnan(values[k])]
-    if not 2 <= len(classes) <= MOST_LEVELS:
+    if len(classes) < 2:
+        found = f"constant, {classes[0][:40]!r}" if classes else "missing from every row"
+        raise ValueError(f"The target {labels.name!r} is {found}, so there is nothing to learn.")
+    OUTPUTS.check(f"The target {labels.name!r}", len(classes))
+    if task is None and len(classes) > max(FEW_WORDS, labels.count() / 2):
         raise ValueError(
-            f"The target {labels.name!r} has {len(classes)} distinct value(s), "
-            f"but classification takes 2 to {MOST_LEVELS}."
+            f"The target {labels.name!r} is not numbers, and its {len(classes)} values, such as {classes[0][:40]!r}, "
+            "repeat too seldom to be classes. If they are classes, pass --task classification."
         )
-    return classes, describe_merges(labels.name, groups, source.to_declare_text)
+    return classes, describe_merges(labels.name, groups, source.advice.to_declare_text)
 
 
 def class_indices(labels: pd.Series, classes: list[str]) -> np.ndarray:

@@ -19,6 +19,8 @@ from pdajax._tabular.encoding import Targets
 from pdajax._tabular.model import score
 from pdajax._trees import PyTree
 
+LONGEST_STRETCH = 10_000  # steps. A stretch's trace has a row for each, even if the run stops at the first
+
 
 def _test_metrics(targets: Targets) -> Any:
     def metrics(neuron: Any, x: Any, y: Any, particles: PyTree) -> dict[str, Any]:
@@ -45,27 +47,54 @@ def _extended(before: pdajax.Solution, more: pdajax.Solution) -> pdajax.Solution
     return replace(more, trace=trace)
 
 
-def train(
-    config: Config, dataset: Dataset, problem: pdajax.Problem, solver: Any, particles: PyTree, path: Path, stamp: str
+def starting_point(
+    config: Config, problem: pdajax.Problem, solver: Any, particles: PyTree, folder: Path, stamp: str
 ) -> pdajax.Solution:
-    """Go on from the checkpoint at `path`, if there is one. The solution's trace covers the whole run."""
+    """The folder's checkpoint, or else a run of no steps."""
     state = solver.init(problem, particles, key=keys_of(config)[1])
     solution = pdajax.Solution(particles=particles, state=state, status=state.status, trace={}, _neuron=problem.neuron)
-    if path.exists():
-        solution = files.load_stamped(path, stamp, like=solution)
+    path = folder / files.CHECKPOINT
+    return files.load_stamped(path, stamp, like=solution) if path.exists() else solution
+
+
+def _save_network(solution: pdajax.Solution, folder: Path, stamp: str, *, finished: bool) -> None:
+    """All that `predict` needs of a solution, and nothing that is kept for each row."""
+    network = {"particles": solution.particles, "status": solution.status, "step": solution.state.step}
+    files.save_stamped(folder / files.NETWORK, network | {"finished": finished}, stamp)
+
+
+def train(
+    config: Config,
+    dataset: Dataset,
+    problem: pdajax.Problem,
+    solver: Any,
+    solution: pdajax.Solution,
+    folder: Path,
+    stamp: str,
+) -> pdajax.Solution:
+    """Go on from a solution. The result's trace covers the whole run."""
+    is_saved = True
     metrics = Partial(_test_metrics(dataset.targets), problem.neuron, *dataset.test)
     with tqdm(total=config.num_steps, initial=int(solution.state.step), unit="step") as bar:
         while (done := int(solution.state.step)) < config.num_steps and not is_frozen(solution.status):
             if _meets_tolerance(problem, solution, config.tolerance):
                 break
-            asked = min(config.num_steps - done, config.checkpoint_every)
+            asked = min(config.num_steps - done, config.checkpoint_every, LONGEST_STRETCH)
             more = pdajax.resume(
                 problem, solver, solution.state, num_steps=asked, tolerance=config.tolerance, metrics=metrics
             )
             solution, taken = _extended(solution, more), int(more.state.step) - done
-            files.save_stamped(path, solution, stamp)
+            is_saved = False
+            with files.unless_in_use():
+                files.save_stamped(folder / files.CHECKPOINT, solution, stamp)
+                is_saved = True
+                _save_network(solution, folder, stamp, finished=False)
             bar.set_postfix(risk=f"{solution.trace['risk'][-1]:.4g}", refresh=False)
             bar.update(taken)
             if taken < asked:
                 break
+    if not is_saved:
+        with files.unless_in_use():
+            files.save_stamped(folder / files.CHECKPOINT, solution, stamp)
+    _save_network(solution, folder, stamp, finished=True)
     return solution

@@ -14,9 +14,11 @@ from pdajax._checks import check_count, check_key
 from pdajax._compile import PER_PARTICLE, compiled
 from pdajax._diagnostics.conjugate import tangent_point
 from pdajax._diagnostics.tempering import ISLANDS, STAGE, Careful, cool, effective_share
+from pdajax._diagnostics.variation import own_dual
 from pdajax._objectives.examples import Examples
 from pdajax._objectives.mixture import LARGEST_EXPONENT, Likelihood
 from pdajax._objectives.prepare import dual_shape, objective_of, prepare, prepare_dual
+from pdajax._particles import masses
 from pdajax._problem import Mixture, Problem
 from pdajax._random import Purpose, key_for, raw_seed
 from pdajax._samplers.run import run
@@ -55,7 +57,7 @@ def certify(problem: Problem | Mixture, solution: Any, *, key: Array, num_steps:
 
     Args:
         problem: A `Problem` on finite data, or a `Mixture`. λ₂ must be positive, and λ₁ too if any leaf is free.
-        solution: From any solver whose state has a `dual`.
+        solution: From any solver. If its state has no `dual`, the loss's slopes at its own predictions serve.
         key: A JAX random key.
         num_steps: The length of the chains. The first half is discarded. Cooling takes half as many again.
 
@@ -77,10 +79,12 @@ def certify(problem: Problem | Mixture, solution: Any, *, key: Array, num_steps:
         raise ValueError("certify takes one run, but this solution is a sweep: call it under jax.vmap.")
     problem, particles = prepare(problem, solution.particles, gibbs=True)
     dual = getattr(solution.state, "dual", None)
-    if dual_shape(problem, particles) is None or dual is None:
-        raise ValueError("A certificate needs finite data, not a Stream, and a solver whose state has a `dual`.")
+    if dual_shape(problem, particles) is None:
+        raise ValueError("A certificate needs finite data, not a Stream: a Problem on examples, or a Mixture.")
     if length(particles) < 4:
         raise ValueError(f"A standard error needs at least 4 particles, got {length(particles)}.")
+    if dual is None:
+        dual = own_dual(particles, problem, masses(getattr(solution, "weights", None), particles))
     dual = prepare_dual(problem, particles, dual)
     return _certify(particles, problem, dual, raw_seed(key), -(-num_steps // (2 * ROUND)))
 

@@ -1,5 +1,6 @@
 """From any solver's state to its status."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,31 +10,19 @@ from pdajax._compile import compiled
 from pdajax._diagnostics.status import Diagnosis, Snapshot, assess, decide
 from pdajax._objectives.prepare import dual_shape, objective_of
 from pdajax._problem import AnyProblem
-from pdajax._solvers.state import State, first_record
-from pdajax._status import Status, is_frozen
-from pdajax._trees import flatten, working_dtype
+from pdajax._solvers.state import State, bare_state
+from pdajax._status import is_frozen
+from pdajax._trees import flatten
 
 
 def as_state(problem: AnyProblem, state: Any) -> State:
     """Ours as it is. Of a user's, the particles, and the dual if it is shaped as the predictions."""
     if isinstance(state, State):
         return state
-    zero, dual = jnp.zeros((), working_dtype(state.particles)), getattr(state, "dual", None)
-    fits = hasattr(dual, "shape") and dual.shape == dual_shape(problem, state.particles)  # type: ignore[union-attr]
-    return State(
-        particles=state.particles,
-        dual=jnp.asarray(dual, zero.dtype) if fits else None,
-        step=jnp.int32(0),
-        status=jnp.int32(Status.OK),
-        seed=jnp.zeros(2, jnp.uint32),
-        offset=zero,
-        chain=None,
-        outputs=None,
-        info={},
-        memory={},
-        record=first_record(zero, entropic=True),
-        independent=fits,
-    )
+    bare, dual = bare_state(state.particles), getattr(state, "dual", None)
+    if getattr(dual, "shape", ()) != dual_shape(problem, state.particles):
+        return bare
+    return replace(bare, dual=jnp.asarray(dual, bare.offset.dtype), independent=True)
 
 
 @compiled

@@ -39,11 +39,11 @@ def first_variation(problem: AnyProblem, particles: PyTree, *, weights: Any = No
     """
     problem, particles = prepare(problem, particles)
     weights = masses(weights, particles)
-    return Partial(_at, problem, particles, weights, _dual(particles, problem, weights))
+    return Partial(_at, problem, particles, weights, own_dual(particles, problem, weights))
 
 
 @compiled
-def _dual(particles: PyTree, problem: AnyProblem, weights: Array | None) -> Array | None:
+def own_dual(particles: PyTree, problem: AnyProblem, weights: Array | None) -> Array | None:
     """Where there is one, it is all that `V` needs of the particles, so it is computed once."""
     objective, theta = objective_of(problem, particles), flatten(particles)
     if isinstance(objective, Examples):

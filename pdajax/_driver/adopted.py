@@ -15,10 +15,10 @@ from pdajax._checks import check_same_form
 from pdajax._compile import compiled
 from pdajax._diagnostics.snapshot import as_state
 from pdajax._objectives.objective import mean_over
-from pdajax._objectives.prepare import objective_of, prepare
+from pdajax._objectives.prepare import dual_shape, objective_of, prepare
 from pdajax._problem import AnyProblem
 from pdajax._random import Purpose, key_for
-from pdajax._solvers.solver import Solver, start
+from pdajax._solvers.solver import Solver, start, with_rows
 from pdajax._solvers.state import State
 from pdajax._status import Status, is_frozen
 from pdajax._trees import PyTree, all_finite, choose, flatten
@@ -41,9 +41,13 @@ class Ours:
     def is_judged(self, state: State) -> bool:
         return True
 
-    def check(self, problem: AnyProblem, particles: PyTree, state: Any) -> None:
+    def resumable(self, problem: AnyProblem, particles: PyTree, state: Any) -> Any:
+        """The state, checked, and with its dual rebuilt if it has lost that."""
+        if isinstance(state, State) and state.dual is None and dual_shape(problem, particles) is not None:
+            state = with_rows(state, problem, self.solver)
         expected = jax.eval_shape(start, particles, problem, self.solver, jax.ShapeDtypeStruct((2,), jnp.uint32))
         check_same_form(state, expected, "The state doesn't fit this problem and solver")
+        return state
 
 
 @register_dataclass
@@ -75,8 +79,9 @@ class Theirs:
         """A solver with no dual may be minimising something else, such as the energy with no entropy."""
         return state.dual is not None or isinstance(state.memory["inner"], State)
 
-    def check(self, problem: AnyProblem, particles: PyTree, state: Any) -> None:
+    def resumable(self, problem: AnyProblem, particles: PyTree, state: Any) -> Any:
         """Only the solver knows what its state should hold."""
+        return state
 
 
 def _around(problem: AnyProblem, inner: Any, info: dict[str, Array]) -> State:

@@ -142,7 +142,7 @@ def _is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def _in_blocks(job: Job, state: State, num_steps: int, show: bool) -> tuple[State, Trace] | None:
+def _in_blocks(job: Job, state: State, num_steps: int, show: bool, padded: bool) -> tuple[State, Trace] | None:
     """Or `None`, if it turns out that the caller is being traced."""
     pieces, done, count = [], 0, 1
     with progress.bar(num_steps, show) as update:
@@ -165,16 +165,17 @@ def _in_blocks(job: Job, state: State, num_steps: int, show: bool) -> tuple[Stat
             count = min(affordable, len(trace["risk"]), num_steps - done)
 
     def joined(*parts: np.ndarray) -> Array:
-        return jax.device_put(np.concatenate([*parts, parts[-1][-1:].repeat(num_steps - done, axis=0)]))
+        padding = np.broadcast_to(parts[-1][-1], (padded * (num_steps - done), *parts[-1].shape[1:]))
+        return jax.device_put(np.concatenate([*parts, padding]))
 
     return state, jax.tree.map(joined, *pieces)
 
 
-def run(job: Job, state: State, num_steps: int, show: bool) -> tuple[State, Trace]:
-    """Take the steps, and give the last state its status."""
+def run(job: Job, state: State, num_steps: int, show: bool, padded: bool) -> tuple[State, Trace]:
+    """Take the steps, and give the last state its status. A `padded` trace has a row for the steps not taken too."""
     # Processes would each time the blocks differently, and must all run the same ones.
     at_once = _is_traced((job, state)) or jax.process_count() > 1
-    result = None if at_once else _in_blocks(job, state, num_steps, show)
+    result = None if at_once else _in_blocks(job, state, num_steps, show, padded)
     state, trace = result or _whole(state, job, num_steps=num_steps, show=show)
     if show:
         jax.effects_barrier()

@@ -1,9 +1,11 @@
 """Writing a file whole or not at all."""
 
 import contextlib
+import errno
 import glob
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +13,16 @@ from typing import BinaryIO
 
 DRAFT_SUFFIX = "." + "[0-9a-f]" * 32 + ".tmp"  # as a glob: a UUID, which no file of the user's has there
 OWNER_ONLY, AS_UMASK_ALLOWS = 0o600, 0o666
+PAUSES = 0.01, 0.03, 0.1, 0.3, 1.0  # seconds between tries to replace a file. A virus scanner lets go within these
+
+
+class InUse(PermissionError):
+    """Windows won't replace a file that another program has open."""
+
+
+def is_stream(path: Path) -> bool:
+    """Whether it is a pipe or a device, which is written to and never replaced."""
+    return path.exists() and not (path.is_file() or path.is_dir())
 
 
 def remove_drafts(folder: Path, name: str | None = None) -> None:
@@ -26,9 +38,21 @@ def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno is None or (error.filename and not Path(error.filename).match(f".*{DRAFT_SUFFIX}")):
+        if (
+            isinstance(error, InUse)
+            or error.errno is None
+            or (error.filename and not Path(error.filename).match(f".*{DRAFT_SUFFIX}"))
+        ):
             raise
         raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def _replace(draft: Path, path: Path) -> None:
+    for pause in *PAUSES, 0:
+        with contextlib.suppress(PermissionError):
+            return os.replace(draft, path)
+        time.sleep(pause)
+    raise InUse(errno.EACCES, "It can't be replaced, as another program has it open or it is protected", str(path))
 
 
 def _publish(draft: Path, path: Path) -> None:
@@ -37,7 +61,7 @@ def _publish(draft: Path, path: Path) -> None:
             os.fsync(file.fileno())
         if path.exists():
             shutil.copymode(path, draft)
-        os.replace(draft, path)
+        _replace(draft, path)
     except FileNotFoundError:
         # A simultaneous writer finished and removed our draft. Its file stands, as if it had replaced ours.
         if not path.exists():
@@ -64,5 +88,9 @@ def drafted(path: Path) -> Iterator[Path]:
 @contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """As `drafted`, with the file open."""
-    with drafted(path) as draft, draft.open("wb") as file:
+    with (
+        contextlib.nullcontext(path) if is_stream(path) else drafted(path) as draft,
+        naming(path),
+        draft.open("wb") as file,
+    ):
         yield file

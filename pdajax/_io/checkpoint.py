@@ -9,7 +9,6 @@ import dataclasses
 import json
 import os
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,6 +18,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding
 
+from pdajax._io.archives import DAMAGE, check_sums, read_array
 from pdajax._io.atomic import atomic_write
 from pdajax._io.migrations import FORMAT, Parts, migrated
 from pdajax._solution import Solution
@@ -135,25 +135,18 @@ def _decode(array: np.ndarray, description: dict[str, Any]) -> Any:
     return array.view(jnp.dtype(description["dtype"])) if "dtype" in description else array
 
 
-def _entry(archive: zipfile.ZipFile, name: str) -> np.ndarray:
-    """`np.load` would also take `a.npy` for the name of leaf `a`."""
-    with archive.open(f"{name}.npy") as entry:
-        return np.lib.format.read_array(entry, allow_pickle=False)
-
-
 def _read(path: Path) -> tuple[dict[Parts, Any], int]:
     """The leaves, and the format that they were written in."""
     with path.open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
-                # A checksum is checked only at its entry's end, which a damaged header may never lead to.
-                if damaged := archive.testzip():
-                    raise zipfile.BadZipFile(f"{damaged} fails its checksum")
-                manifest = json.loads(str(_entry(archive, MANIFEST)))
+                check_sums(archive)
+                manifest = json.loads(str(read_array(archive, f"{MANIFEST}.npy")))
                 if manifest["format"] <= FORMAT:
-                    leaves = {tuple(d["path"]): _decode(_entry(archive, n), d) for n, d in manifest["leaves"].items()}
+                    entries = manifest["leaves"].items()
+                    leaves = {tuple(d["path"]): _decode(read_array(archive, f"{n}.npy"), d) for n, d in entries}
                     return leaves, manifest["format"]
-        except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, OSError, RuntimeError) as error:
+        except DAMAGE as error:
             raise ValueError(f"{path} is truncated, corrupt, or not a pdajax checkpoint: {error}") from error
     raise ValueError(
         f"{path} has format version {manifest['format']}, newer than this release's {FORMAT}: upgrade pdajax."

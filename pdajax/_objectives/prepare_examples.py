@@ -20,6 +20,7 @@ from pdajax._checks import (
     is_float,
     prepare_weights,
 )
+from pdajax._limits import NUMBERS
 from pdajax._objectives.forms import one_row, result_form, shapes
 from pdajax._problem import Problem, Stream
 from pdajax._trees import PyTree, length, unwrap, working_dtype
@@ -109,6 +110,16 @@ def _sample(sample: Any, neuron: Any, loss: Any, like: PyTree, key: Array, size:
     return x, y
 
 
+def drawn_size(stream: Stream) -> int:
+    """How many numbers one draw holds."""
+    return sum(leaf.size for leaf in jax.tree.leaves(_draw.eval_shape(stream)))
+
+
+@jax.jit
+def _draw(stream: Stream) -> PyTree:
+    return stream.sample(jax.random.key(0), stream.batch_size)
+
+
 def prepare_stream(problem: Problem, particles: PyTree) -> Stream:
     stream = problem.data
     check_count("batch_size", stream.batch_size)
@@ -116,6 +127,8 @@ def prepare_stream(problem: Problem, particles: PyTree) -> Stream:
         raise ValueError("sample_weight has one entry for each example, so it needs finite data, not a Stream.")
     if unwrap(stream.sample) is _sample:
         return stream
+    NUMBERS.check("The Stream's batch_size", stream.batch_size)
+    NUMBERS.check("The Stream's batch_size × the numbers in an example", drawn_size(stream))
     like = jax.tree.map(lambda leaf: np.zeros((1, *leaf.shape[1:]), leaf.dtype), particles)
     sample = Partial(_sample, stream.sample, problem.neuron, problem.loss, like)
     return dataclasses.replace(stream, sample=sample)

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from pdajax._limits import NEWTON_OUTPUTS
 from pdajax._objectives.prepare import objective_of
 from pdajax._objectives.tiles import TILE_ENTRIES, sum_tiles
 from pdajax._problem import Interaction, Mixture, Problem
 from pdajax._trees import PyTree
 
-MOST_OUTPUTS = 5000  # Newton's method holds a square matrix of this side
 MOST_ENTRIES = 2**26  # in a kernel's factor: half a gigabyte
 KERNEL_ERROR = 1e-9  # that the factor may leave, as a share of λ₂
 ROUNDING = 1e-12  # as a share of the kernel's largest value
@@ -120,7 +120,7 @@ def on_pairs(problem: Interaction, like: PyTree, points: Array) -> OnPairs:
     shift = column(centre) - diagonal[centre] / 2
     left = diagonal - 2 * shift
     allowed = max(KERNEL_ERROR * problem.lambda2, ROUNDING * np.abs([diagonal, shift]).max())
-    features, rank = np.zeros((min(MOST_OUTPUTS, MOST_ENTRIES // len(points)), len(points))), 0
+    features, rank = np.zeros((min(NEWTON_OUTPUTS.most, MOST_ENTRIES // len(points)), len(points))), 0
     while left[pivot := left.argmax()] > allowed:
         if rank == len(features):
             raise ValueError(

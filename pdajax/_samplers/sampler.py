@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdajax._checks import as_schedule, check_count
+from pdajax._limits import NUMBERS
 from pdajax._random import subkey
 from pdajax._samplers.target import Chain, Point, Target, Trip
 from pdajax._trees import STATIC, Scalar, Schedule, wrap_callables
@@ -51,6 +52,7 @@ class Sampler(abc.ABC):
 
     def _checked(self, dtype: Any) -> Self:
         check_count("num_steps", self.num_steps)
+        NUMBERS.check("The sampler's num_steps", self.num_steps)
         return dataclasses.replace(self, step_size=as_schedule("step_size", self.step_size, dtype))
 
 

@@ -68,6 +68,9 @@ class EFP(Solver):
             return state
         return replace(state, offset=measure_offset(objective, theta, None, key_for(state.seed, Purpose.OFFSET)))
 
+    def _remembering(self, state: State) -> State:
+        return replace(state, memory=state.memory | {"average": state.outputs})
+
     def _info(self, state: State) -> dict[str, Array]:
         return with_acceptance(state, self.sampler)
 

@@ -17,7 +17,7 @@ from pdajax._problem import AnyProblem
 from pdajax._random import Purpose, key_for, raw_seed
 from pdajax._samplers.run import Moved
 from pdajax._samplers.sampler import Sampler
-from pdajax._solvers.state import State, first_record
+from pdajax._solvers.state import State, bare_state
 from pdajax._status import Status, is_frozen
 from pdajax._trees import PyTree, all_finite, choose, flatten, working_dtype
 
@@ -54,6 +54,10 @@ class Solver(abc.ABC):
 
     def _start(self, objective: Any, state: State) -> State:
         """Add what this solver alone needs to a new state."""
+        return state
+
+    def _remembering(self, state: State) -> State:
+        """Add what this solver alone keeps for each example, to a state that has lost it."""
         return state
 
     def _info(self, state: State) -> dict[str, Array]:
@@ -145,18 +149,10 @@ def require_dual(solver: Solver, kind: type[Objective], name: str, *, streams: b
 @compiled
 def start(particles: PyTree, problem: AnyProblem, solver: Solver, seed: Array) -> State:
     objective, zero = objective_of(problem, particles), jnp.zeros((), working_dtype(particles))
-    state = State(
-        particles=objective.particles(objective.space.project(flatten(particles))),
-        dual=None,
-        step=jnp.int32(0),
-        status=jnp.int32(Status.OK),
+    state = replace(
+        bare_state(objective.particles(objective.space.project(flatten(particles))), entropic=solver._entropic),
         seed=seed,
-        offset=zero,
-        chain=None,
-        outputs=None,
         info={"step_size": zero, "grad_evals": zero},
-        memory={},
-        record=first_record(zero, entropic=solver._entropic),
         independent=solver._gibbs,
     )
     state = solver._measured(objective, state)
@@ -170,6 +166,15 @@ def start(particles: PyTree, problem: AnyProblem, solver: Solver, seed: Array) -
             known = state.info["risk"], state.outputs
             state = solver._measured(objective, replace(state, info=state.info | {"residual": zero}), known)
     return solver._start(objective, state)
+
+
+@compiled
+def with_rows(state: State, problem: AnyProblem, solver: Solver) -> State:
+    """Undo `State.without_rows`, as nearly as the particles allow: at the optimum, the dual is their slopes."""
+    objective = objective_of(problem, state.particles)
+    z = objective.outputs(flatten(state.particles), state.weights)
+    outputs = z[solver._predicted(objective, state.seed, state.step + 1).rows]
+    return solver._remembering(replace(state, dual=objective.slopes(z), outputs=outputs))
 
 
 @compiled

@@ -1,6 +1,6 @@
 """What our solvers carry from one outer step to the next."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -8,7 +8,8 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from pdajax._compile import PER_PARTICLE
-from pdajax._trees import STATIC, PyTree
+from pdajax._status import Status
+from pdajax._trees import STATIC, PyTree, working_dtype
 
 STRETCHES = 4  # of recent steps, whose mean energies `tolerance` compares
 
@@ -51,9 +52,32 @@ class State:
         """The particles' masses, if the solver moves them."""
         return self.memory.get("weights")
 
+    def without_rows(self) -> "State":
+        """With nothing that has an entry for each example. `resume` and `certify` rebuild those from the particles."""
+        memory = {name: value for name, value in self.memory.items() if name != "average"}
+        return replace(self, dual=None, outputs=None, memory=memory)
+
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """A pickle of the first release has no record."""
         if "record" not in fields:
             record = first_record(fields["offset"], entropic=fields["chain"] is not None)
             fields = fields | {"record": record, "independent": "residual" in fields["info"] or "x" in fields["memory"]}
         self.__dict__.update(fields)
+
+
+def bare_state(particles: PyTree, *, entropic: bool = True) -> State:
+    """A state that holds nothing but particles."""
+    zero = jnp.zeros((), working_dtype(particles))
+    return State(
+        particles=particles,
+        dual=None,
+        step=jnp.int32(0),
+        status=jnp.int32(Status.OK),
+        seed=jnp.zeros(2, jnp.uint32),
+        offset=zero,
+        chain=None,
+        outputs=None,
+        info={},
+        memory={},
+        record=first_record(zero, entropic=entropic),
+    )

@@ -1,137 +1,156 @@
-"""What a column holds: numbers, dates or text. The command and the estimators share this one judgement."""
+"""From a table's cells to numbers. A cell that can't be read, or could be read in two ways, is an error."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-Kind = Literal["number", "date", "text"]
+from pdajax._tabular import dates
+from pdajax._tabular.kinds import Kind, kind_of, stated
+from pdajax._tabular.numbers import either_mark, has_plain_decimals, is_real, quantities, sample_of, settled_mark
+
 Table = Mapping[Hashable, pd.Series]  # columns by name, each indexed by the row numbers that its user knows
 
-NO_VALUE = "", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "?"
-# In text, "None" and "-" are often real answers. Among numbers they can only mean that there is none.
-NO_NUMBER = frozenset(word.casefold() for word in (*NO_VALUE, "None", "-", "."))
+MOST_FAULTS = 12  # columns, in one message
 
-DRESSED_NUMBER = r"\W{0,3}\d+(?:[.,'’\s]\d{3})*(?:[.,]\d+)?(?:[eE][-+]?\d+)?\W{0,3}"  # such as 1,5 or $1,200 or 12%
-THOUSANDS_MARK = r"[,'’\s]"
-IN_THOUSANDS = rf"[-+]?[1-9]\d{{0,2}}(?:{THOUSANDS_MARK}\d{{3}})+(?:\.\d*)?"  # such as 1,200.5
-YEAR_FIRST = r"\d{4}[-/]\d\d?[-/]\d"  # the one order that can't be misread: 01/02/2024 is two different days
 
-JUDGED_CELLS = 10_000  # a sample that tells a column's kind as well as millions would
-FEW_WORDS = 10  # so many different words may be slips or levels, however short the column
-MOST_STRAY_SHARE = 0.1  # with more different words than this for each cell, a column holds codes, such as tickets
+class Advice(NamedTuple):
+    """What the table's user can do. That differs between a file and a data frame."""
+
+    to_mend: str
+    to_declare_text: str
+    to_name_decimal: str
+    to_name_date_order: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    """How a table spells its numbers, and what its user can do about a column that was misjudged."""
+    """What is known of how a table was written.
 
-    decimal: str | None = None  # while it isn't known, 1.2 is a number, but 1,200 might be either of two
-    to_mend_numbers: str
-    to_declare_text: str
+    Attributes:
+        decimal: Its decimal mark. While that isn't known, 1.050 and 1,050 might each be either of two numbers.
+        points_are_usual: Whether it comes from where decimal commas are rare, as a comma-separated file does.
+        date_order: One of `dates.ORDERS`, if the user gave it.
+    """
 
+    advice: Advice
+    decimal: str | None = None
+    points_are_usual: bool = False
+    date_order: str | None = None
 
-def is_declared_text(cells: pd.Series) -> bool:
-    """A column of dtype `category` is text whatever it looks like, and is taken as it is spelt."""
-    return isinstance(cells.dtype, pd.CategoricalDtype)
-
-
-def _is_real(cells: pd.Series) -> bool:
-    return cells.dtype.kind in "biuf"
-
-
-def _floats(objects: pd.Series) -> np.ndarray:
-    return pd.to_numeric(objects, errors="coerce").to_numpy(dtype=float, na_value=np.nan, copy=True)
-
-
-def numbers(cells: pd.Series, decimal: str | None = None) -> np.ndarray:
-    """Floats, and NaN for a cell that isn't a number. float32 stays so, as it tells how coarsely they were rounded."""
-    if _is_real(cells):
-        return cells.to_numpy(dtype=np.float32 if cells.dtype == np.float32 else float, na_value=np.nan)
-    objects = cells.astype(object)
-    if decimal == ",":
-        objects = cells.astype(str).str.translate(str.maketrans(",.", ".,"))
-    values = _floats(objects)
-    unread = np.isnan(values)
-    written = objects[unread].astype(str).str.strip()  # of no-break spaces too, which pandas doesn't skip
-    if decimal is not None:
-        ungrouped = written.str.replace(THOUSANDS_MARK, "", regex=True)
-        written = written.mask(written.str.fullmatch(IN_THOUSANDS, na=False), ungrouped)
-    values[unread] = _floats(written)
-    return values
+    def with_decimal(self, table: Table, readings: Mapping[Hashable, "Reading"]) -> Self:
+        """With the decimal mark that the table's columns of numbers show, if they show one."""
+        written = [table[name] for name, how in readings.items() if how.kind == "number" and not is_real(table[name])]
+        decimal = self.decimal or settled_mark(written)
+        return replace(
+            self, decimal=decimal or ("." if self.points_are_usual and has_plain_decimals(written) else None)
+        )
 
 
-def decimal_mark(written: pd.Series) -> str | None:
-    """The mark without which some cells wouldn't be numbers, if there is just one. 1,5 tells it, but 1,500 doesn't."""
-    with_point, with_comma = (~np.isnan(numbers(written, mark)) for mark in ".,")
-    needs_point, needs_comma = (with_point & ~with_comma).any(), (with_comma & ~with_point).any()
-    return None if needs_point == needs_comma else "." if needs_point else ","
+class Reading(NamedTuple):
+    """How a column is read."""
+
+    kind: Kind
+    unit: str = ""  # beside each number
+    date_pattern: str | None = None  # such as d/m/y, for dates that might be in another order
 
 
-def _days(cells: pd.Series) -> np.ndarray:
-    """Dates as days since 1970, durations in days, and NaN for a cell that is neither."""
-    day = np.timedelta64(1, "D")
-    if cells.dtype.kind == "m":
-        return cells.to_numpy() / day
-    if isinstance(cells.dtype, pd.PeriodDtype):
-        cells = cells.dt.start_time
-    if cells.dtype.kind != "M":
-        written = cells.astype(str).str.strip()
-        cells = written.where(written.str.match(YEAR_FIRST, na=False))
-    moments = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True).dt.tz_localize(None)
-    return (moments.to_numpy() - np.datetime64("1970-01-01")) / day
+def judge(cells: pd.Series, source: Source, kind: Kind | None = None) -> Reading:
+    """How to read a column that is to be trained on. Its `kind` may be known."""
+    kind = kind or kind_of(cells)
+    if kind == "number" and not is_real(cells):
+        values, units = either_mark(sample_of(cells))
+        return Reading(kind, next(iter(pd.Series(units[~np.isnan(values)], dtype=object).mode()), ""))
+    if kind == "date" and (found := dates.patterns(cells)):
+        mark = found[0][1]
+        return Reading(kind, date_pattern=mark.join(source.date_order or "") or (found[0] if len(found) == 1 else None))
+    return Reading(kind)
 
 
-def _stated(cells: pd.Series) -> pd.Series:
-    """The cells that say something, as text, where a number or a date is due."""
-    written = cells.dropna().astype(str).str.strip()
-    return written[~written.str.casefold().isin(NO_NUMBER)]
+def without(cells: pd.Series, codes: Sequence[str]) -> pd.Series:
+    """With the cells emptied that are one of the `codes` for a missing value: as text, as a number or as a date."""
+    wanted = pd.Series(codes, dtype=object).str.strip()
+    numbers, moments = either_mark(wanted).values, dates.days(wanted)
+    found = np.zeros(len(cells), bool)
+    for mark in ".,":
+        found |= np.isin(quantities(cells, mark).values, numbers[~np.isnan(numbers)])
+    if not is_real(cells):
+        found |= cells.astype(str).str.strip().isin(wanted).to_numpy()
+        for order in dates.ORDERS if np.isfinite(moments).any() else ():
+            found |= np.isin(np.floor(dates.days(cells, order)), np.floor(moments[np.isfinite(moments)]))
+    return cells.mask(found) if found.any() else cells
 
 
-def _is_mostly(fits: Any, written: pd.Series) -> bool:
-    """Whether the cells that don't fit are slips in a column of those that do."""
-    is_few = written[~fits].nunique() <= max(FEW_WORDS, MOST_STRAY_SHARE * len(written))
-    return bool(fits.any() and 2 * fits.sum() >= len(written) and is_few)
+def _strays(cells: pd.Series, unread: np.ndarray) -> pd.Series:
+    suspects = unread & cells.notna().to_numpy()
+    return stated(cells[suspects]) if suspects.any() else cells[:0]
 
 
-def kind_of(cells: pd.Series, decimal: str | None = None) -> Kind:
-    """What the column is meant to hold: what at least half of the cells that say anything look like."""
-    if is_declared_text(cells):
-        return "text"
-    if _is_real(cells):
-        return "number"
-    present = cells.dropna().reset_index(drop=True)
-    sample = present.sample(min(len(present), JUDGED_CELLS), random_state=0)
-    written = _stated(sample)
-    sample = sample.loc[written.index]
-    if _is_mostly(~np.isnan(numbers(sample, decimal)) | written.str.fullmatch(DRESSED_NUMBER).to_numpy(bool), written):
-        return "number"
-    return "date" if _is_mostly(~np.isnan(_days(sample)), written) else "text"
+def _first_of(strays: pd.Series, fault: str) -> str:
+    more = f" ({len(strays)} such cells in all)" if len(strays) > 1 else ""
+    return f"Column {strays.name!r}, row {strays.index[0]}: {strays.iloc[0][:60]!r} {fault}{more}."
 
 
-def _describe_strays(name: Hashable, strays: pd.Series, kind: Kind) -> str:
-    expected = "a finite number" if kind == "number" else "a date such as 2024-01-31"
-    more = f", nor are {len(strays) - 1} more of its cells" if len(strays) > 1 else ""
-    return f"Column {name!r}, row {strays.index[0]}: {strays.iloc[0]!r} is not {expected}{more}."
+class _Parsed(NamedTuple):
+    values: np.ndarray
+    fault: str = ""
+    advice: str = ""
 
 
-def parse(table: Table, kinds: Mapping[Hashable, Kind], source: Source, *, may_declare: bool) -> Table:
-    """The columns in `kinds`: text as it is, and numbers and dates as floats, with NaN where one is missing.
+def _numbers(cells: pd.Series, unit: str, source: Source, *, training: bool) -> _Parsed:
+    """At `predict` the unit may be left out. But a spreadsheet that drops the % from 48.8% writes 0.488."""
+    values, units = quantities(cells, source.decimal)
+    if len(strays := _strays(cells, ~np.isfinite(values))):
+        if source.decimal is None and np.isfinite(either_mark(strays[:1]).values[0]):
+            fault = "is not a finite number until it is known whether its mark is for decimals or for thousands"
+            return _Parsed(values, _first_of(strays, fault), source.advice.to_name_decimal)
+        return _Parsed(values, _first_of(strays, "is not a finite number"), source.advice.to_mend)
+    may_be_bare = not unit or not (training or unit in "%‰")
+    if not (may_be_bare and is_real(cells)):
+        fits = (units == unit) | (may_be_bare & (units == ""))
+        if len(strays := _strays(cells, ~fits)):
+            others = "the column's other numbers are" if training else "in training its numbers were"
+            fault = f"mixes units: {others} " + (f"in {unit!r}" if unit else "bare")
+            return _Parsed(values, _first_of(strays, fault), "Give a column's numbers one unit.")
+    return _Parsed(values)
 
-    One error lists every column with a stray cell. It offers to take a column as text if the user `may_declare` so.
+
+def _dates(cells: pd.Series, usual_pattern: str | None, source: Source) -> _Parsed:
+    """The column's own cells settle the order, or else those that it had in training."""
+    found = dates.patterns(cells)
+    pattern = found[0] if len(found) == 1 else usual_pattern if usual_pattern in found else None
+    order = source.date_order or dates.order_of(pattern)
+    values = dates.days(cells, order)
+    if not len(strays := _strays(cells, np.isnan(values))):
+        return _Parsed(values)
+    if order is None and dates.in_any_order(strays[:1])[0]:
+        fault = "might be in more than one order of day, month and year, and no other cell settles which"
+        return _Parsed(values, _first_of(strays[:1], fault), source.advice.to_name_date_order)
+    like = f"in the order {order}" if order else "such as 2024-01-31"
+    return _Parsed(values, _first_of(strays, f"is not a date {like}"), source.advice.to_mend)
+
+
+def parse(table: Table, readings: Mapping[Hashable, Reading], source: Source, *, training: bool) -> Table:
+    """The columns in `readings`: text as it is, and numbers and dates as floats, with NaN where one is missing.
+
+    One error lists the columns with a stray cell. In `training`, it offers to take a column as text.
     """
     parsed, faults = {}, []
-    for name, kind in kinds.items():
+    for name, how in readings.items():
         parsed[name] = cells = table[name]
-        if kind != "text":
-            values = numbers(cells, source.decimal) if kind == "number" else _days(cells)
-            parsed[name] = pd.Series(values, cells.index, name=name, copy=False)
-            suspects = ~np.isfinite(values) & cells.notna().to_numpy()
-            if suspects.any() and len(strays := _stated(cells[suspects])):
-                faults.append(_describe_strays(name, strays, kind))
+        if how.kind == "number":
+            found = _numbers(cells, how.unit, source, training=training)
+        elif how.kind == "date":
+            found = _dates(cells, how.date_pattern, source)
+        else:
+            continue
+        parsed[name] = pd.Series(found.values, cells.index, name=name, copy=False)
+        faults += [found] if found.fault else []
     if faults:
-        otherwise = [f"If a column is text, {source.to_declare_text}."] if may_declare else []
-        raise ValueError(" ".join([*faults, source.to_mend_numbers, *otherwise]))
+        more = [f"{len(faults) - MOST_FAULTS} more columns have faults."] if len(faults) > MOST_FAULTS else []
+        advice = [*dict.fromkeys(found.advice for found in faults)]
+        advice += [f"If a column is text, {source.advice.to_declare_text}."] if training else []
+        raise ValueError(" ".join([*(found.fault for found in faults[:MOST_FAULTS]), *more, *advice]))
     return parsed

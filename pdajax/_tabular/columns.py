@@ -1,18 +1,17 @@
-"""Learning from a table how to encode each column, and which to leave out."""
+"""Learning from the training rows how to encode each column, and which to leave out."""
 
 import re
 from collections.abc import Hashable, Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pdajax._tabular.cells import FEW_WORDS, Kind, Source, Table, is_declared_text
-from pdajax._tabular.encoding import Column, moments, width
+from pdajax._tabular.cells import Reading, Source, Table
+from pdajax._tabular.encoding import Column, moments
+from pdajax._tabular.kinds import FEW_WORDS, Kind, is_declared_text
 from pdajax._tabular.levels import Level, describe_merges, group_spellings
 
-MOST_LEVELS = 100  # each is an input of the network, or for a target an output
-MOST_ENTRIES = 10**8  # 400 MB of float32
+MOST_LEVELS = 100  # each is an input of the network
 ID_NAME = r"(?:^|[\W_])(?i:id)$|[a-z]I[dD]$"  # id, shop_id, ShopId, but not "paid"
 
 
@@ -29,27 +28,31 @@ def _is_free_text(cells: pd.Series) -> bool:
     return bool(distinct > few and (2 * distinct > total or 2 * counts.iloc[:MOST_LEVELS].sum() < total))
 
 
-def _reason_to_leave_out(name: Hashable, kind: Kind, cells: pd.Series, training: Any) -> str | None:
-    if kind != "text" and np.isnan(cells.to_numpy()[training]).all():
+def reason_to_leave_out(name: Hashable, kind: Kind, cells: pd.Series) -> str | None:
+    if kind != "text" and np.isnan(cells.to_numpy()).all():
         return "it has no values to train on"
     if kind == "number" and _is_numbered_id(name, cells):
         return f"its name and its {len(cells)} different values are those of an id"
     if kind == "text" and _is_free_text(cells):
         example = str(cells.dropna().iloc[0])[:40]
-        hint = ". Dates are read only in the form 2024-01-31" if re.match(r"\d+[-/. ]\w+[-/. ]\d", example) else ""
-        return f"its {cells.nunique()} different values, such as {example!r}, look like ids or free text{hint}"
+        return f"its {cells.nunique()} different values, such as {example!r}, look like ids or free text"
     return None
 
 
-def _fit_numbers(name: Hashable, kind: Kind, values: np.ndarray, weights: np.ndarray | None) -> Column:
+def _fit_numbers(
+    name: Hashable, how: Reading, values: np.ndarray, weights: np.ndarray | None
+) -> tuple[Column, list[str]]:
     present = ~np.isnan(values)
     mean, std = moments(values[present], None if weights is None else weights[present])
-    return {"name": name, "mean": mean, "std": std, "dates": kind == "date", "marks_missing": not present.all()}
+    column = {"name": name, "mean": mean, "std": std, "dates": how.kind == "date", "marks_missing": not present.all()}
+    column |= {key: value for key, value in (("unit", how.unit), ("date_pattern", how.date_pattern)) if value}
+    is_rounding = std == 0 and np.ptp(values[present]) > 0
+    return column, [f"Column {name!r} varies only in its last digit, so it is taken as constant."] * bool(is_rounding)
 
 
 def _fit_text(name: Hashable, cells: pd.Series, source: Source) -> tuple[Column, list[str]]:
     groups = group_spellings(cells)
-    notes = describe_merges(name, groups, source.to_declare_text)
+    notes = describe_merges(name, groups, source.advice.to_declare_text)
     commonest = sorted((level for level in groups if level is not None), key=lambda level: -groups[level].total())
     if rare := commonest[MOST_LEVELS:]:
         rows = sum(groups[level].total() for level in rare)
@@ -60,29 +63,24 @@ def _fit_text(name: Hashable, cells: pd.Series, source: Source) -> tuple[Column,
 
 def fit_columns(
     table: Table,
-    kinds: Mapping[Hashable, Kind],
+    readings: Mapping[Hashable, Reading],
     source: Source,
-    training: Any = slice(None),
+    rows: np.ndarray | slice = slice(None),
     weights: np.ndarray | None = None,
 ) -> tuple[list[Column], list[str]]:
-    """The encoding of a parsed table, and notes on what it loses.
-
-    Numbers are scaled by the `training` rows, which may have `weights`.
-    """
+    """The encoding of a parsed table, from these `rows` alone, which may have `weights`; and notes on what it loses."""
     columns, notes = [], []
-    for name, kind in kinds.items():
-        if reason := _reason_to_leave_out(name, kind, table[name], training):
+    for name, how in readings.items():
+        cells = table[name].iloc[rows]
+        if reason := reason_to_leave_out(name, how.kind, cells):
             notes.append(f"Left out column {name!r}: {reason}.")
-        elif kind == "text":
-            column, losses = _fit_text(name, table[name], source)
-            columns.append(column)
-            notes += losses
+            continue
+        if how.kind == "text":
+            column, losses = _fit_text(name, cells, source)
         else:
-            columns.append(_fit_numbers(name, kind, table[name].to_numpy()[training], weights))
+            column, losses = _fit_numbers(name, how, cells.to_numpy(), weights)
+        columns.append(column)
+        notes += losses
     if not columns:
         raise ValueError(" ".join(["No column is left to learn from.", *notes]))
-    if (entries := len(table[columns[0]["name"]]) * width(columns)) > MOST_ENTRIES:
-        raise ValueError(
-            f"The table is too large: rows × encoded columns is {entries:,}, and the limit is {MOST_ENTRIES:,}."
-        )
     return columns, notes

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from pdajax._tabular.cells import NO_VALUE, is_declared_text
+from pdajax._tabular.kinds import NO_VALUE, is_declared_text
 
 Level = str | None  # `None` is the level of the missing cells
 Key = Callable[[str], Hashable]  # spellings with one key mean the same

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pdajax import losses, neurons
+from pdajax import _limits, losses, neurons
 from pdajax._activations import relu, tanh
-from pdajax._checks import as_scalar
+from pdajax._checks import as_scalar, check_count
 from pdajax._particles import init_particles, predict_with
 from pdajax._problem import Problem
 from pdajax._tabular.encoding import Targets
@@ -35,15 +35,18 @@ class Model:
         """With both λ set. A fixed prior counts for less as rows are added, so they fall like `1/n`."""
         lambda1 = (0.2 if targets.num_classes else 2.0) / max(num_rows, 100) if self.lambda1 is None else self.lambda1
         as_scalar("lambda1", lambda1, float)
+        as_scalar("scale", self.scale, float)
+        check_count("num_particles", self.num_particles)
+        _limits.NEURONS.check("num_particles", self.num_particles)
         return replace(self, lambda1=lambda1, lambda2=lambda1 / 50 if self.lambda2 is None else self.lambda2)
 
-    def make_neuron(self) -> Any:
-        return NEURONS[self.neuron](activation=ACTIVATIONS[self.activation], scale=self.scale)
+    def make_neuron(self, targets: Targets) -> Any:
+        return NEURONS[self.neuron](activation=ACTIVATIONS[self.activation], scale=self.scale * targets.gain)
 
     def start(self, x: Any, y: Any, targets: Targets, key: Array, weights: Any = None) -> tuple[Problem, PyTree]:
         """The problem on encoded rows, and particles drawn from its prior."""
         assert self.lambda1 is not None and self.lambda2 is not None
-        neuron = self.make_neuron()
+        neuron = self.make_neuron(targets)
         if targets.num_outputs and self.neuron != "bounded":
             raise ValueError(
                 f"The {self.neuron} neuron has one output, so it can't tell {targets.num_classes} classes apart."
@@ -63,7 +66,7 @@ class Model:
 
 
 def loss_for(targets: Targets) -> Any:
-    if targets.num_outputs:
+    if targets.num_classes > 2:
         return losses.softmax_cross_entropy
     return losses.logistic if targets.num_classes else losses.squared
 

@@ -8,13 +8,14 @@ import jax
 import numpy as np
 from jax import Array
 
-from pdajax._driver.solve import solve
-from pdajax._particles import predict_with
-from pdajax._status import ConvergenceWarning
+from pdajax._driver.solve import solve_briefly
+from pdajax._status import ConvergenceWarning, Status
 from pdajax._tabular.encoding import Targets
 from pdajax._tabular.model import Model
+from pdajax._tabular.split import encoded_copies, hold_out
 from pdajax._trees import PyTree
 
+HELD_SHARE = 0.25  # of the rows
 FACTOR = 3.0  # between candidates
 FARTHEST = {1: 3, -1: 2}  # how many candidates to try above the default, and below it
 ROWS = range(40, 10_001)  # fewer can't rank the candidates, and more seldom overfit
@@ -48,8 +49,7 @@ def search_lambdas(
     if model.lambda1 is not None or targets.num_classes or len(y) not in ROWS:
         return Trial(default, None, np.nan)
     for_rows, for_start, for_run = jax.random.split(key, 3)
-    order = np.random.default_rng(np.asarray(jax.random.key_data(for_rows))).permutation(len(y))
-    held, kept = np.split(order, [len(y) // 4])
+    kept, held = hold_out(encoded_copies(x, y), HELD_SHARE, int(jax.random.key_data(for_rows)[0]))
     kept = np.resize(kept, len(y))  # some twice, so that these fits share the final one's compilation
     kept_weights, held_weights = (None, None) if weights is None else (weights[kept], weights[held])
     rough = tolerance and ROUGHNESS * tolerance
@@ -59,9 +59,11 @@ def search_lambdas(
         problem, drawn = trial.start(x[kept], y[kept], targets, for_start, kept_weights)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             start = drawn if start is None else start
-            fitted = solve(problem, solver, start, num_steps=num_steps, tolerance=rough, key=for_run).particles
-        errors = np.asarray(predict_with(problem.neuron, fitted, x[held])) - y[held]
-        return Trial(trial, fitted, float(np.average(errors**2, weights=held_weights)))
+            fitted = solve_briefly(problem, solver, start, num_steps=num_steps, tolerance=rough, key=for_run)
+        if fitted.status == Status.DIVERGED:
+            return Trial(trial, None, np.inf)
+        squares = (np.asarray(fitted.predict(x[held])) - y[held]) ** 2
+        return Trial(trial, fitted.particles, float(np.average(squares, axis=0, weights=held_weights).mean()))
 
     best = first = fit(0, None)
     for direction, margin in (1, 0.0), (-1, WORTHWHILE):

@@ -8,8 +8,10 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from pdajax._checks import as_scalar, check_optional_counts, check_switch
+from pdajax._limits import NUMBERS
 from pdajax._objectives.examples import Examples
 from pdajax._objectives.objective import Objective
+from pdajax._objectives.prepare_examples import drawn_size
 from pdajax._problem import AnyProblem, squared_norm
 from pdajax._random import Purpose, key_for, normal_beside, subkey
 from pdajax._samplers.kinetic import KineticLangevin
@@ -24,7 +26,7 @@ from pdajax._solvers.solver import BUDGET, Solver, after_move, dual_weight, requ
 from pdajax._solvers.state import State
 from pdajax._solvers.targets import gibbs_target, subsampled_gibbs_target
 from pdajax._status import Status
-from pdajax._trees import STATIC, Scalar, Schedule, flatten, unwrap, wrap_callables
+from pdajax._trees import STATIC, PyTree, Scalar, Schedule, flatten, length, row_size, unwrap, wrap_callables
 
 
 class Additions(NamedTuple):
@@ -169,6 +171,16 @@ class PDA(Solver):
             raise ValueError("PDA keeps every batch of a Stream: pass history, at least the number of steps.")
         if kind.finite and self.history is not None:
             raise ValueError("history is for a Stream, but this problem's data are finite: leave it out.")
+
+    def _prepared(self, problem: AnyProblem, particles: PyTree) -> tuple[Any, PyTree, Self]:
+        prepared, particles, solver = super()._prepared(problem, particles)
+        if self.history is not None:
+            NUMBERS.check("history × the numbers in a batch", self.history, drawn_size(prepared.data))
+        if self.inner_batch_size is not None:
+            inputs = drawn_size(prepared.data) // prepared.data.batch_size if self.history else row_size(prepared.data)
+            sides = self.inner_batch_size, length(particles), inputs
+            NUMBERS.check("inner_batch_size × particles × the numbers in an example", *sides)
+        return prepared, particles, solver
 
     def _checked(self, problem: AnyProblem, dtype: Any) -> Self:
         counts = {"batch_size": self.batch_size, "inner_batch_size": self.inner_batch_size, "history": self.history}
