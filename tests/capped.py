@@ -14,6 +14,7 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
     resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
 
+import jax  # noqa: E402
 import numpy as np  # noqa: E402
 
 import pdajax  # noqa: E402
@@ -81,7 +82,9 @@ HUGE_BATCHES = dataclasses.replace(STREAM, data=dataclasses.replace(STREAM.data,
 LEVELS = "".join(f"{i}" + f",c{i % 100}" * 101 + "\n" for i in range(10_000))
 CASES = {  # by what the message must say
     "trace is too large: 5,000,000,000": lambda: solve(num_steps=10**9, tolerance=0.01),
-    "trace is too large: 2,100,000,000": lambda: solve(num_steps=10**8, metrics=lambda theta: {"theta": theta}),
+    "trace is too large: 2,100,000,000": jax.jit(
+        lambda: solve(num_steps=10**8, metrics=lambda theta: {"theta": theta})
+    ),
     "num_steps is too large": lambda: MeanFieldClassifier(num_steps=10**10).fit(X, X[:, 0] > 0),
     "sampler's num_steps is too large": lambda: solve(pdajax.MFLD(sampler=pdajax.Langevin(num_steps=2 * 10**9))),
     "history.*too large": lambda: solve(pdajax.PDA(history=10**8), STREAM),
@@ -104,7 +107,9 @@ CASES = {  # by what the message must say
     "sweep is too large: 100,000,000 members": lambda: with_config(
         "[sweep]\n" + "".join(f"{key} = {HUNDRED}\n" for key in ("lambda1", "lambda2", "scale", "friction"))
     ),
-    "trace is too large.*solver.num_steps": lambda: with_config("[solver]\nname = 'pda'\nnum_steps = 1_000_000_000"),
+    "trace is too large.*solver.num_steps": lambda: with_config(
+        "[solver]\nname = 'pda'\nnum_steps = 1_000_000_000\n[sweep]\nscale = [1]"
+    ),
     "c.toml is too large": lambda: with_config("#" * 2 * 10**6),
     "c.toml: Its brackets are nested": lambda: with_config("seed = " + "[" * 5000 + "]" * 5000),
     "c.toml: A key has too many": lambda: with_config("a." * 20_000 + "a = 1"),

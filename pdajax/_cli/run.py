@@ -21,7 +21,7 @@ from pdajax._cli.report import report
 from pdajax._cli.resume import reopen
 from pdajax._cli.terminal import say, warn
 from pdajax._cli.train import starting_point, train
-from pdajax._driver.solve import TRACE_ENTRIES
+from pdajax._driver.loop import TRACE_ENTRIES
 from pdajax._limits import NUMBERS
 from pdajax._tabular.model import NUM_STEPS, TOLERANCE
 from pdajax._tabular.search import search_lambdas
@@ -31,7 +31,7 @@ DEFAULT = Path(__file__).with_name("breast_cancer.toml")
 
 def _check(config: Config, dataset: Dataset) -> None:
     """Raise any error in the settings before a folder is made."""
-    if given(config.sweep) or not config.tolerance:
+    if given(config.sweep):
         NUMBERS.check("The trace", config.num_steps, TRACE_ENTRIES, advice="Lower solver.num_steps.")
     config = with_values(config, {key: values[0] for key, values in given(config.sweep).items()})
     make_solver(config)._prepared(*make_problem(config, dataset, dataset.train))

@@ -17,7 +17,7 @@ from pdajax._cli.build import keys_of, make_problem, make_solver, with_values
 from pdajax._cli.config import Config, given
 from pdajax._cli.dataset import Dataset, Rows
 from pdajax._cli.table import to_csv
-from pdajax._driver.solve import TRACE_ENTRIES
+from pdajax._driver.loop import TRACE_ENTRIES
 from pdajax._objectives.tiles import TILE_ENTRIES
 from pdajax._solvers import offset
 from pdajax._solvers.augmented import softening

@@ -22,6 +22,8 @@ from pdajax._compile import compiled
 from pdajax._diagnostics.snapshot import judge
 from pdajax._driver import progress
 from pdajax._driver.stopping import ends_stretch, is_level, is_settled, watch
+from pdajax._limits import NUMBERS
+from pdajax._objectives.forms import result_form
 from pdajax._objectives.prepare import objective_of
 from pdajax._problem import AnyProblem
 from pdajax._random import Purpose, key_for
@@ -34,6 +36,7 @@ Trace = dict[str, Any]
 
 BLOCK_SECONDS = 0.25  # long beside the cost of a call, and short to wait for
 BLOCK_STEPS, BLOCK_ENTRIES = 1024, 2**22  # the most rows, and numbers, in one block's trace
+TRACE_ENTRIES = 5  # in a row, before the user's metrics: the most that our solvers have, but for MALA's sixth
 
 
 @register_dataclass
@@ -45,6 +48,13 @@ class Job:
     solver: Any
     metrics: Metrics | None
     tolerance: Array | None
+
+
+def check_trace(job: Job, particles: PyTree, num_steps: int) -> None:
+    """For a trace that is made at full length, however soon the run ends."""
+    extra = {} if job.metrics is None else result_form(job.metrics, particles)
+    row = TRACE_ENTRIES + sum(entry.size for entry in jax.tree.leaves(extra))
+    NUMBERS.check("The trace", num_steps, row, advice="It has a row for each of num_steps: resume a shorter run.")
 
 
 def _row(job: Job, state: State, info: Trace) -> Trace:
@@ -129,6 +139,7 @@ def _whole(state: State, job: Job, *, num_steps: int, show: bool) -> tuple[State
             return paused
         return _only_if(paused & ~was_paused, lambda _: is_settled(judge(state, job.problem)[1], job.tolerance), paused)
 
+    check_trace(job, state.particles, num_steps)
     state, _, trace = _loop(job, state, num_steps, num_steps, after)
     return state, trace
 
@@ -163,6 +174,8 @@ def _in_blocks(job: Job, state: State, num_steps: int, show: bool, padded: bool)
             if is_frozen(int(state.status)) or (paused and is_settled(judge(state, job.problem)[1], job.tolerance)):
                 break
             count = min(affordable, len(trace["risk"]), num_steps - done)
+
+    padded &= num_steps * sum(rows[0].size for rows in jax.tree.leaves(trace)) <= NUMBERS.most  # if it froze
 
     def joined(*parts: np.ndarray) -> Array:
         padding = np.broadcast_to(parts[-1][-1], (padded * (num_steps - done), *parts[-1].shape[1:]))

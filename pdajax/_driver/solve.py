@@ -2,22 +2,18 @@
 
 from typing import Any
 
-import jax
 from jax import Array
 from jax.tree_util import Partial
 
 from pdajax._checks import as_scalar, check_count, check_key
 from pdajax._driver.adopted import adopt
-from pdajax._driver.loop import Job, Metrics, run
-from pdajax._limits import NUMBERS, STEPS
-from pdajax._objectives.forms import result_form
+from pdajax._driver.loop import Job, Metrics, check_trace, run
+from pdajax._limits import STEPS
 from pdajax._objectives.prepare import predictor_of
 from pdajax._problem import AnyProblem
 from pdajax._solution import Solution
 from pdajax._status import warn_of
 from pdajax._trees import PyTree, Scalar, working_dtype
-
-TRACE_ENTRIES = 5  # in a row, before the user's metrics: the most that our solvers have, but for MALA's sixth
 
 
 def solve(
@@ -57,16 +53,23 @@ def solve(
         assert solution.status == pdajax.Status.OK
         ```
     """
-    job, state = _begun(problem, solver, particles, key, num_steps, metrics, tolerance, padded=True)
-    return _finish(job, solver, state, num_steps, progress, padded=True)
+    _check_length(num_steps)
+    check_key(key)
+    job, particles = _job(problem, solver, particles, metrics, tolerance)
+    if tolerance is not None:
+        check_trace(job, particles, num_steps)
+    return _finish(job, solver, solver.init(job.problem, particles, key=key), num_steps, progress, padded=True)
 
 
 def solve_briefly(
     problem: AnyProblem, solver: Any, particles: PyTree, *, num_steps: int, key: Array, tolerance: Scalar | None
 ) -> Solution:
     """`solve`, outside `jit`, with a trace that ends where the run does. So a `num_steps` not reached costs nothing."""
-    job, state = _begun(problem, solver, particles, key, num_steps, None, tolerance, padded=False)
-    return _finish(job, solver, state, num_steps, False, padded=False)
+    _check_length(num_steps)
+    job, particles = _job(problem, solver, particles, None, tolerance)
+    if tolerance is None:
+        check_trace(job, particles, num_steps)
+    return _finish(job, solver, solver.init(job.problem, particles, key=key), num_steps, False, padded=False)
 
 
 def resume(
@@ -91,41 +94,22 @@ def resume(
         assert pdajax.resume(problem, pdajax.MFLD(), first.state, num_steps=10).state.step == 60
         ```
     """
+    _check_length(num_steps)
     if isinstance(state, Solution) or not hasattr(state, "particles"):
         raise TypeError(
             "resume needs a solver's state, such as solution.state or load(path, like=state); "
             f"got {type(state).__name__}."
         )
     job, particles = _job(problem, solver, state.particles, metrics, tolerance)
-    _check_length(job, particles, num_steps, padded=True)
+    if tolerance is not None:
+        check_trace(job, particles, num_steps)
     state = job.solver.resumable(job.problem, particles, state)
     return _finish(job, solver, state, num_steps, progress, padded=True)
 
 
-def _check_length(job: Job, particles: PyTree, num_steps: int, *, padded: bool) -> None:
+def _check_length(num_steps: int) -> None:
     check_count("num_steps", num_steps)
     STEPS.check("num_steps", num_steps)
-    if padded or job.tolerance is None:
-        extra = {} if job.metrics is None else result_form(job.metrics, particles)
-        row = TRACE_ENTRIES + sum(entry.size for entry in jax.tree.leaves(extra))
-        NUMBERS.check("The trace", num_steps, row, advice="It has a row for each of num_steps: resume a shorter run.")
-
-
-def _begun(
-    problem: AnyProblem,
-    solver: Any,
-    particles: PyTree,
-    key: Array,
-    num_steps: int,
-    metrics: Any,
-    tolerance: Any,
-    *,
-    padded: bool,
-) -> tuple[Job, Any]:
-    check_key(key)
-    job, particles = _job(problem, solver, particles, metrics, tolerance)
-    _check_length(job, particles, num_steps, padded=padded)
-    return job, solver.init(job.problem, particles, key=key)
 
 
 def _job(problem: AnyProblem, solver: Any, particles: PyTree, metrics: Any, tolerance: Any) -> tuple[Job, PyTree]:
