@@ -4,28 +4,29 @@ import importlib
 from types import ModuleType
 
 from pdajax import datasets, domains, losses, neurons, optax, quadrature
-from pdajax._diagnostics.certificate import certify
+from pdajax._base.status import ConvergenceWarning, Status
+from pdajax._bounds.certificate import certify
+from pdajax._bounds.energy_bound import certify_energy
 from pdajax._diagnostics.diagnose import diagnose
 from pdajax._diagnostics.discrepancy import kernel_gradient_discrepancy
-from pdajax._diagnostics.energy_bound import certify_energy
 from pdajax._diagnostics.objective import estimate_objective
 from pdajax._diagnostics.variation import first_variation
 from pdajax._driver.solve import resume, solve
-from pdajax._gibbs import sample_gibbs
+from pdajax._io import aliases as _aliases
 from pdajax._io.checkpoint import load, save
-from pdajax._particles import init_particles, predict
-from pdajax._problem import Functional, Interaction, Mixture, Problem, Stream
+from pdajax._objectives import Functional, Interaction, Mixture, Moments, Problem, Stream
+from pdajax._objectives.particles import init_particles, predict
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.langevin import Langevin
 from pdajax._samplers.mala import MALA
-from pdajax._solution import Solution
 from pdajax._solvers.augmented import AugmentedPDA
 from pdajax._solvers.conic import ConicDescent
 from pdajax._solvers.efp import EFP
+from pdajax._solvers.gibbs import sample_gibbs
 from pdajax._solvers.gradient_descent import GradientDescent
 from pdajax._solvers.mfld import MFLD
 from pdajax._solvers.pda import PDA
-from pdajax._status import ConvergenceWarning, Status
+from pdajax._solvers.solution import Solution
 
 __version__ = "0.2.0"
 
@@ -43,6 +44,7 @@ __all__ = [
     "KineticLangevin",
     "Langevin",
     "Mixture",
+    "Moments",
     "Problem",
     "Solution",
     "Status",
@@ -67,6 +69,8 @@ __all__ = [
     "save",
     "solve",
 ]
+
+_aliases.register()
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pdajax._checks import check_count, check_key
-from pdajax._trees import Scalar
+from pdajax._base.checks import check_count, check_key
+from pdajax._base.trees import Scalar
 
 __all__ = ["circles", "friedman", "teacher"]
 

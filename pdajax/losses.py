@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pdajax._trees import Scalar
+from pdajax._base.trees import Scalar
 
 __all__ = ["huber", "logistic", "softmax_cross_entropy", "squared"]
 

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._activations import relu, tanh
-from pdajax._objectives.network import Factored
-from pdajax._trees import Scalar, wrap_callables
+from pdajax._base.activations import relu, tanh
+from pdajax._base.trees import Scalar, wrap_callables
+from pdajax._objectives.features import Factored
 
 __all__ = ["Bounded", "Paired", "Simple"]
 

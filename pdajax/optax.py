@@ -13,22 +13,22 @@ import optax
 from jax import Array, lax
 from jax.tree_util import keystr
 
-from pdajax._checks import as_scalar, as_schedule, check_count, check_key, check_rows, concrete
-from pdajax._compile import compiled
-from pdajax._objectives.objective import Potential
-from pdajax._objectives.prepare import dual_shape, objective_of, prepare, prepare_dual
-from pdajax._problem import Mixture, Problem
-from pdajax._random import Purpose, key_for, normal_like, raw_seed
+from pdajax._base.checks import as_scalar, as_schedule, check_count, check_key, check_rows, concrete
+from pdajax._base.compile import compiled
+from pdajax._base.random import Purpose, key_for, normal_like, raw_seed
+from pdajax._base.trees import PyTree, Scalar, Schedule, cast_like, flatten, length, unflatten
+from pdajax._objectives.prepare import composite_of, objective_of, prepare, prepare_dual
+from pdajax._objectives.statement import Statement
 from pdajax._samplers.langevin import langevin_move
 from pdajax._samplers.sampler import at_step, step_keys
+from pdajax._samplers.step_rule import FIRST_PROBES, probe
+from pdajax._samplers.target import start_chain
 from pdajax._solvers.pda import PDA, gibbs_factor
 from pdajax._solvers.solver import dual_weight
-from pdajax._trees import PyTree, Scalar, Schedule, cast_like, flatten, length, unflatten
+from pdajax._solvers.targets import gibbs_target
 
 __all__ = ["Params", "init_params", "loss", "mfld", "pda", "suggest"]
 
-PROBES = 8  # power iterations for the largest curvature
-PROBE_LENGTH = 0.25  # as a share of a particle's thermal motion along that curvature
 STABLE = 0.25  # η·Λ: an eighth of that at which the update diverges, as Λ may grow during the run
 ACCURATE = 0.05  # η·μ, at which the variance along the regulariser's curvature μ is 2.5% too large
 
@@ -45,23 +45,23 @@ class _State(NamedTuple):
     seed: Array
 
 
-def init_params(problem: Problem | Mixture, particles: PyTree) -> Params:
+def init_params(problem: Statement, particles: PyTree) -> Params:
     """The particles, with the dual vector that PDA starts from: zeros, for a `Problem`."""
     problem, particles = _prepared(problem, particles)
     return Params(jax.tree.map(jnp.asarray, particles), _first_dual(particles, problem))
 
 
 @compiled
-def _first_dual(particles: PyTree, problem: Problem | Mixture) -> Array:
-    objective = objective_of(problem, particles)
-    return objective.first_dual(objective.outputs(flatten(particles)))
+def _first_dual(particles: PyTree, problem: Statement) -> Array:
+    objective = composite_of(problem, particles)
+    return objective.outer.first_dual(objective.outputs(flatten(particles)))
 
 
 def _prepared(problem: Any, particles: PyTree) -> tuple[Any, PyTree]:
     problem, particles = prepare(problem, particles, gibbs=True)
-    if dual_shape(problem, particles) is None:
+    if problem._dual_shape(particles) is None:
         raise ValueError(
-            "The dual has one entry for each example, so it needs a Mixture, or a Problem on finite data. "
+            "The dual has one entry for each example, so it needs a Mixture, Moments, or a Problem on finite data. "
             "For a Stream, an Interaction or a Functional, use solve or pdajax.optax.mfld."
         )
     if not objective_of(problem, particles).space.free.all():
@@ -81,7 +81,7 @@ def _prepared_params(params: Params, problem: Any, needs: str) -> tuple[Params, 
     return Params(particles, prepare_dual(problem, particles, params.dual)), problem
 
 
-def loss(params: Params, problem: Problem | Mixture, indices: Array | None = None) -> Array:
+def loss(params: Params, problem: Statement, indices: Array | None = None) -> Array:
     """The energy `risk + λ₁·mean r(θ)`, with the surrogate gradient that `pda` needs.
 
     For each particle that gradient is `∇f` at `c = 1`, and for the dual it is `g − ℓ′(z, y)`.
@@ -110,12 +110,12 @@ def _checked_indices(indices: Any, n: int) -> Array:
 
 
 @compiled
-def _surrogate(params: Params, problem: Problem | Mixture, indices: Array | None) -> tuple[Array, Params]:
-    (particles, dual), objective = params, objective_of(problem, params.particles)
+def _surrogate(params: Params, problem: Statement, indices: Array | None) -> tuple[Array, Params]:
+    (particles, dual), objective = params, composite_of(problem, params.particles)
     batch, theta = objective if indices is None else objective.take(indices), flatten(particles)
     risk, z = batch.measure(theta)
     gradient = batch.potential(dual[batch.rows])(theta)[1] / problem.lambda2
-    aim = objective.average_in(dual, batch.slopes(z), batch.rows, jnp.ones((), z.dtype))
+    aim = objective.outer.average_in(dual, batch.outer.slopes(z), batch.rows, jnp.ones((), z.dtype))
     energy = risk + problem.lambda1 * objective.penalties(theta).mean()
     return energy, Params(unflatten(gradient, particles), dual - aim)
 
@@ -177,7 +177,7 @@ def pda(
     return optax.GradientTransformationExtraArgs(init, update)
 
 
-def suggest(params: Params, problem: Problem | Mixture, *, key: Array) -> dict[str, Array]:
+def suggest(params: Params, problem: Statement, *, key: Array) -> dict[str, Array]:
     """A safe `step_size` and `offset`, to pass on as `pda(**suggest(...), inner_steps=..., key=...)`.
 
     The step is fixed for the whole run, so it comes from the curvature at the present loss derivatives, which
@@ -189,29 +189,13 @@ def suggest(params: Params, problem: Problem | Mixture, *, key: Array) -> dict[s
     return {"step_size": _fixed_step(params.particles, problem, key), "offset": offset}
 
 
-def _largest_curvature(potential: Potential, theta: Array, temperature: Scalar, least: Array, key: Array) -> Array:
-    """By power iteration on each particle. Secants over part of a move see a kink, as a Hessian would not."""
-    gradient = potential(theta)[1]
-    rounding = jnp.finfo(theta.dtype).eps ** 0.5 * jnp.linalg.norm(theta, axis=1, keepdims=True)
-
-    def iterate(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        direction, curvature = carry
-        reach = jnp.maximum(PROBE_LENGTH * jnp.sqrt(temperature / curvature), rounding)
-        change = potential(theta + reach * direction / jnp.linalg.norm(direction, axis=1, keepdims=True))[1] - gradient
-        secant = jnp.linalg.norm(change, axis=1, keepdims=True) / reach
-        return jnp.where(secant > 0, change, direction), jnp.maximum(secant, least)
-
-    start = normal_like(key_for(raw_seed(key), Purpose.START), theta), least + 0 * rounding
-    return lax.fori_loop(0, PROBES, iterate, start)[1].max()
-
-
 @compiled
-def _fixed_step(particles: PyTree, problem: Problem | Mixture, key: Array) -> Array:
-    objective, theta = objective_of(problem, particles), flatten(particles)
-    confinement = objective.confinement(theta)
-    least = jnp.where(confinement > 0, confinement, problem.lambda1)
-    curvature = _largest_curvature(objective.first_variation(theta), theta, problem.lambda2, least, key)
-    return problem.lambda2 * jnp.minimum(STABLE / curvature, ACCURATE / confinement)
+def _fixed_step(particles: PyTree, problem: Statement, key: Array) -> Array:
+    objective, theta = composite_of(problem, particles), flatten(particles)
+    target = gibbs_target(objective, objective.outer.slopes(objective.outputs(theta)), theta)
+    chain = start_chain(objective.space, theta, 1.0, key_for(raw_seed(key), Purpose.START))
+    curvature = probe(target, target.evaluate(theta, key, None), chain, key, jnp.int32(FIRST_PROBES)).curvature
+    return jnp.minimum(STABLE / curvature, ACCURATE / target.confinement)
 
 
 def mfld(step_size: Scalar | Schedule, *, lambda2: Scalar, key: Array) -> optax.GradientTransformation:

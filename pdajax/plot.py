@@ -7,9 +7,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from pdajax._particles import masses
-from pdajax._solution import Solution
-from pdajax._trees import PyTree, flatten
+from pdajax._base.trees import PyTree, flatten
+from pdajax._objectives.particles import masses
+from pdajax._solvers.solution import Solution
 from pdajax.quadrature import Exact
 
 __all__ = ["decision_boundary", "particles", "sweep", "trace"]

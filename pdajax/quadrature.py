@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pdajax._checks import as_arrays, as_scalar, check_count
-from pdajax._limits import GRID_POINTS, NEWTON_OUTPUTS, NUMBERS
-from pdajax._objectives.prepare import dual_shape, prepare
-from pdajax._problem import AnyProblem, Functional, Interaction, Mixture, Problem, Stream
+from pdajax._base.checks import as_arrays, as_scalar, check_count
+from pdajax._base.limits import GRID_POINTS, NEWTON_OUTPUTS, NUMBERS
+from pdajax._base.trees import PyTree
+from pdajax._geometry.space import Space
+from pdajax._objectives.prepare import offers_of, prepare
+from pdajax._objectives.statement import Statement
 from pdajax._quadrature.gibbs import Figures, gibbs, optimum, prior
 from pdajax._quadrature.grid import Grid, make_grid
 from pdajax._quadrature.risks import OnExamples, Risk, on_pairs
-from pdajax._space import Space
-from pdajax._trees import PyTree
 
 __all__ = ["Exact", "pda", "solve"]
 
@@ -65,7 +65,7 @@ class Exact:
 
 
 def solve(
-    problem: Problem | Mixture | Interaction,
+    problem: Statement,
     *,
     like: PyTree,
     radius: float | None = None,
@@ -74,8 +74,8 @@ def solve(
     """The optimum, by Newton's method on the dual.
 
     Args:
-        problem: A `Problem` on finite data, a `Mixture`, or an `Interaction` with `convex=True` and a finite
-            kernel. λ₂ must be positive. So must λ₁, unless a domain or an `Interaction`'s potential confines θ.
+        problem: A `Problem` on finite data, a `Mixture`, `Moments`, or an `Interaction` with `convex=True` and a
+            finite kernel. λ₂ must be positive. So must λ₁, unless a domain or an `Interaction`'s potential confines θ.
         like: One particle.
         radius: The grid spans `[−radius, radius]` for each number that has no domain. `None` widens it until it
             holds the mass.
@@ -95,7 +95,7 @@ def solve(
 
 
 def pda(
-    problem: Problem | Mixture,
+    problem: Statement,
     *,
     like: PyTree,
     num_steps: int,
@@ -104,7 +104,7 @@ def pda(
 ) -> Exact:
     """The iterates of PDA with `offset=0` and exact inner solves, from the prior. Other arguments as in `solve`."""
     check_count("num_steps", num_steps)
-    if isinstance(problem, Interaction):
+    if offers_of(problem).kernel:
         raise TypeError("PDA needs a dual, which an Interaction lacks. For its optimum, use quadrature.solve.")
     return _on_a_good_grid(functools.partial(_iterates, num_steps=num_steps), problem, like, radius, num_points)
 
@@ -133,26 +133,26 @@ def _iterates(risk: Risk, grid: Grid, num_steps: int) -> Figures:
     return jax.tree.map(lambda *values: np.stack(values), *rows, q | {"mass": None}) | {"mass": q["mass"]}
 
 
-def _prepared(problem: AnyProblem, like: PyTree) -> tuple[Any, PyTree, Space]:
-    match problem:
-        case Functional():
-            raise TypeError(
-                "Quadrature needs the risk of points with unequal masses, and needs it to be convex; a Functional "
-                "gives neither. State the objective as a Problem, a Mixture or an Interaction."
-            )
-        case Interaction(convex=False):
-            raise ValueError("Quadrature needs convex=True, or the density it finds may be only a local optimum.")
-        case Problem(data=Stream()):
-            raise ValueError("Quadrature needs finite data, not a Stream.")
-        case Problem(free_mass=True):
-            raise ValueError("Quadrature finds a probability density, so it can't take free_mass.")
+def _prepared(problem: Statement, like: PyTree) -> tuple[Any, PyTree, Space]:
+    offers = offers_of(problem)
+    if not (offers.dual or offers.kernel):
+        raise TypeError(
+            "Quadrature needs the risk of points with unequal masses, and needs it to be convex; a Functional "
+            "gives neither. State the objective as a Problem, a Mixture, Moments or an Interaction."
+        )
+    if not offers.convex:
+        raise ValueError("Quadrature needs convex=True, or the density it finds may be only a local optimum.")
+    if not offers.finite:
+        raise ValueError("Quadrature needs finite data, not a Stream.")
+    if getattr(problem, "free_mass", False):
+        raise ValueError("Quadrature finds a probability density, so it can't take free_mass.")
     like = jax.tree.map(lambda leaf: np.zeros((1, *leaf.shape)), as_arrays("like", like))
-    problem, like = prepare(problem, like, gibbs=not isinstance(problem, Interaction))
+    problem, like = prepare(problem, like, gibbs=offers.dual)
     as_scalar("lambda2", problem.lambda2, np.float64)
     space = Space(problem.domain, like)
     if space.dimension not in MOST_POINTS:
         raise ValueError(f"Quadrature is for at most 3 dimensions, but these particles move in {space.dimension}.")
-    NEWTON_OUTPUTS.check("For quadrature, the problem", *(dual_shape(problem, like) or ()))
+    NEWTON_OUTPUTS.check("For quadrature, the problem", *(problem._dual_shape(like) or ()))
     return problem, like, space
 
 
@@ -169,10 +169,10 @@ def _exact(q: Figures, grid: Grid) -> Exact:
 
 @jax.enable_x64(True)
 def _on_a_good_grid(
-    compute: Callable[[Risk, Grid], Figures], stated: AnyProblem, like: PyTree, radius: Any, num_points: int | None
+    compute: Callable[[Risk, Grid], Figures], stated: Statement, like: PyTree, radius: Any, num_points: int | None
 ) -> Exact:
     problem, like, space = _prepared(stated, like)
-    pairs = isinstance(problem, Interaction)
+    pairs = not problem._offers.dual
     count, most = (FIRST_POINTS_FOR_PAIRS if pairs else FIRST_POINTS)[space.dimension], MOST_POINTS[space.dimension]
     if num_points is not None:
         check_count("num_points", num_points)

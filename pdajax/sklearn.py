@@ -14,10 +14,12 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, validate_data
 
+from pdajax._base.limits import check_shape
+from pdajax._base.status import ConvergenceWarning, Status, explain
+from pdajax._driver.advice import advice_for
 from pdajax._driver.solve import solve_briefly
-from pdajax._limits import check_shape
+from pdajax._objectives.statement import Offers
 from pdajax._solvers.augmented import AugmentedPDA
-from pdajax._status import ConvergenceWarning, Status, advice_for, explain
 from pdajax._tabular.cells import Advice, Source, judge, parse
 from pdajax._tabular.columns import fit_columns
 from pdajax._tabular.encoding import Targets, describe_unfamiliar, encode, encoded_blocks, readings_of
@@ -186,7 +188,7 @@ class _MeanField(BaseEstimator):
         self.solution_ = self._solved(encode(self._columns, table), targets.encode(y), weights)
         if self.solution_.status == Status.DIVERGED:
             steps = int(getattr(self.solution_.state, "step", 0))
-            raise ValueError(explain(Status.DIVERGED, steps, advice_for(self.solver, None)))
+            raise ValueError(explain(Status.DIVERGED, steps, advice_for(self.solver, Offers())))
         return self
 
     def _solved(self, x: np.ndarray, y: np.ndarray, weights: Any) -> Any:

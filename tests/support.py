@@ -3,7 +3,7 @@
 import contextlib
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,8 @@ import numpy as np
 
 import pdajax
 import tasks
-from pdajax._random import Purpose, key_for, normal_like, raw_seed
+from pdajax._base.random import Purpose, key_for, normal_like, raw_seed
+from pdajax._diagnostics.status import decide
 from pdajax._samplers.sampler import step_keys
 
 ROOT = Path(__file__).parent.parent
@@ -53,6 +54,26 @@ def short_run(problem=PROBLEM, solver=None, particles=None, key=KEY, **options):
     """Small and always of one shape, so that most tests share one compilation."""
     particles = start(count=64) if particles is None else particles
     return pdajax.solve(problem, solver or pdajax.PDA(), particles, num_steps=5, key=key, **options)
+
+
+class Held(NamedTuple):
+    particles: Any
+    dual: Any
+
+
+def judged(problem, particles, dual=None):
+    """The status and the figures, as for a user's solver that ended with these particles."""
+    particles = jax.tree.map(np.float32, particles)
+    state = Held(particles, None if dual is None else np.float32(dual))
+    solution = pdajax.Solution(particles=particles, state=state, status=np.int32(0), trace={}, _neuron=None)
+    figures = jax.device_get(pdajax.diagnose(problem, solution))
+    return pdajax.Status(int(decide(figures))), figures
+
+
+def white(random, size, count=256):
+    """Normal draws whose mean is exactly 0, and whose covariance is exactly 1."""
+    draws = random.normal(size=(count, size))
+    return np.linalg.qr(draws - draws.mean(axis=0))[0] * count**0.5
 
 
 def assert_mean(samples, expected, bias=0.0):

@@ -13,7 +13,6 @@ from scipy import special, stats
 import pdajax
 from grids import square
 from pdajax import losses, quadrature
-from pdajax._diagnostics.conjugate import tangent_point
 from pdajax._objectives.prepare import objective_of
 from support import KEY, LIKE, PROBLEM, ROWS, assert_mean, start
 
@@ -123,6 +122,7 @@ def hinge(z, y):
 )
 def test_conjugates(loss, y, dual, projected, conjugate):
     problem, dual = dataclasses.replace(PROBLEM, loss=loss, data=(None, jnp.array([y]))), jnp.array([dual])
-    (u,), (g,) = jax.jit(lambda: tangent_point(objective_of(problem, LIKE[None]), dual, jnp.ones_like(dual)))()
+    outer = objective_of(problem, LIKE[None]).outer
+    (u,), (g,) = jax.jit(lambda: outer.tangent(dual, jnp.ones_like(dual))[0][1:])()
     np.testing.assert_allclose(g, projected, atol=1e-4)
     np.testing.assert_allclose(jnp.sum(g * u) - loss(u, y), conjugate, atol=1e-4, rtol=1e-5)

@@ -54,7 +54,7 @@ def test_the_default_run(capsys):
     assert 0 < bound["lower_bound"] <= bound["best_energy"] <= bound["energy"] == pytest.approx(found["energy"], 1e-4)
     assert bound["heat"] == pytest.approx(32 * 1e-4 / 2) and f"an energy below {bound['lower_bound']:.4g}" in out
     assert found["majority_accuracy"] == 90 / 143 and "majority class: 0.6294" in out  # 357 of 569 are benign
-    assert "particle noise: having only 256 particles" in out
+    assert "particle noise: the jitter of 256 particles" in out
     assert Path("runs/breast_cancer-1/curves.png").read_bytes().startswith(b"\x89PNG")
     assert config.read(Path("runs/breast_cancer-1/config.toml")).sampler.num_steps == 2
     assert run.DEFAULT.read_text() == (ROOT / "configs/breast_cancer.toml").read_text()
@@ -70,9 +70,9 @@ def test_the_examples_are_valid(path):
     ("text", "solver", "tolerance"),
     [
         ("[model]\nscale = 3\n[sweep]\nlambda1 = [1]", pdajax.AugmentedPDA(), 0.01),
-        ("[solver]\nnum_steps = 5", pdajax.MFLD(), None),
-        ("[sampler]\nnum_steps = 5", pdajax.MFLD(sampler=pdajax.KineticLangevin(num_steps=5)), None),
-        ("[sweep]\nfriction = [1]", pdajax.MFLD(), None),
+        ("[solver]\ntolerance = 0.1", pdajax.AugmentedPDA(), 0.1),
+        ("[sampler]\nnum_steps = 5", pdajax.AugmentedPDA(sampler=pdajax.KineticLangevin(num_steps=5)), 0.01),
+        ("[solver]\nname = 'mfld'", pdajax.MFLD(), None),
         ("[solver]\nname = 'mfld'\nbirth_death = true\ntolerance = 0.1", pdajax.MFLD(birth_death=True), 0.1),
         ("[solver]\nname = 'augmented'\nrank = 3\ntolerance = 0", pdajax.AugmentedPDA(rank=3), None),
         ("[solver]\nname = 'pda'\nlead = false\nrescue = true", pdajax.PDA(lead=False, rescue=True), None),
@@ -94,7 +94,7 @@ def test_advice_names_only_keys_that_can_be_set():
         assert ("step_size" in words) == (name == "gradient_descent") and ("tolerance" in words) == (
             name == "augmented"
         )
-    assert "num_particles = 1024" in describe_noise(0.05, 128) and "enough" in describe_noise(0.005, 128)
+    assert "num_particles = 1024" in describe_noise(0.05, 128) and "num_particles" not in describe_noise(0.005, 128)
 
 
 def test_a_bound_in_words():
@@ -114,7 +114,7 @@ def test_a_bound_in_words():
         ("model = 1", "model must be a table"),
         ("[model", "c.toml: "),
         ("[data]\nfile = 'gone.csv'\ntarget = 'y'", "gone.csv: No such file"),
-        ("[data]\nname = 'circles'\n[solver]\noffset = 3", "solver.offset doesn't apply to the solver 'mfld'"),
+        ("[data]\nname = 'circles'\n[solver]\noffset = 3", "solver.offset doesn't apply to the solver 'augmented'"),
         ("[data]\nname = 'circles'\n[sampler]\nname = 'mala'", "MALA needs a fixed potential"),
         (None, "c.toml: No such file"),
     ],
@@ -134,7 +134,7 @@ def test_a_diverged_run_fails_and_no_run_is_overwritten_unasked(capsys):
 
 
 def test_a_sweep_in_chunks_picks_on_validation_rows():
-    grid = "[data]\nname = 'circles'\n[sweep]\nlambda1 = [10, 1e-3]\nstep_size = [0.3, 1e6]"
+    grid = "[data]\nname = 'circles'\n[solver]\nname = 'mfld'\n[sweep]\nlambda1 = [10, 1e-3]\nstep_size = [0.3, 1e6]"
     assert main(["run", write("memory_mb = 1\n" + SMALL + grid), "--out", "s"]) == 0
     table = pd.read_csv("s/sweep.csv")
     assert list(table.status == "DIVERGED") == [False, True, False, True] and table.validation_accuracy.idxmax() == 2
@@ -142,7 +142,7 @@ def test_a_sweep_in_chunks_picks_on_validation_rows():
 
 
 def test_a_killed_run_resumes_to_the_unbroken_result():
-    path = write(SMALL + "[data]\nname = 'circles'\n[solver]\nnum_steps = 1500")
+    path = write(SMALL + "[data]\nname = 'circles'\n[solver]\nname = 'mfld'\nnum_steps = 1500")
 
     def command(*arguments):
         devices = {"JAX_NUM_CPU_DEVICES": str(jax.device_count())}  # another number would round sums differently

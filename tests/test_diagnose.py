@@ -1,7 +1,6 @@
 """The status of particles whose distance from the optimum is known in closed form, and the laws that it obeys."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,31 +11,11 @@ from scipy import stats
 
 import pdajax
 from pdajax import Status
-from pdajax._diagnostics.status import MOST_ROWS, TOLERANCE, decide
+from pdajax._diagnostics.status import MOST_NOISE, MOST_ROWS, TOLERANCE
 from pdajax.domains import Box, Sphere, Torus
-from support import assert_mean
+from support import Held, assert_mean, judged, white
 
 COUNT = 256
-
-
-class Held(NamedTuple):
-    particles: Any
-    dual: Any
-
-
-def judged(problem, particles, dual=None):
-    """The status and the figures, as for a user's solver that ended with these particles."""
-    particles = jax.tree.map(np.float32, particles)
-    state = Held(particles, None if dual is None else np.float32(dual))
-    solution = pdajax.Solution(particles=particles, state=state, status=np.int32(0), trace={}, _neuron=None)
-    figures = jax.device_get(pdajax.diagnose(problem, solution))
-    return Status(int(decide(figures))), figures
-
-
-def white(random, size, count=COUNT):
-    """Normal draws whose mean is exactly 0, and whose covariance is exactly 1."""
-    draws = random.normal(size=(count, size))
-    return np.linalg.qr(draws - draws.mean(axis=0))[0] * count**0.5
 
 
 def ridge(x, y, lambda2=1e-3):
@@ -86,7 +65,7 @@ def test_an_exact_fit_is_ok():
     assert [judged(problem, 1 + error + cloud)[0] for error in (1e-5, 1e-2)] == [Status.OK, Status.NOT_CONVERGED]
 
 
-def test_particle_noise_is_reported_and_set_aside():
+def test_particle_noise_is_reported_and_set_aside_while_it_is_small():
     """The mean of `M` independent draws adds `trace(H)·variance/2M` to the energy. A dual that lags is no excuse."""
     random = np.random.default_rng(0)
     x, y = table(random)
@@ -94,7 +73,12 @@ def test_particle_noise_is_reported_and_set_aside():
     clouds = mean + spread * random.normal(size=(40, 16, 4))
     statuses, figures = zip(*(judged(problem, cloud, x @ mean - y) for cloud in clouds), strict=True)
     expected = np.trace(hessian) * spread**2 / (2 * 16)
-    assert set(statuses) == {Status.OK} and expected > 4 * TOLERANCE * min(one.scale for one in figures)
+    shares = [one.particle_noise / (one.scale - one.particle_noise) for one in figures]
+    assert {status for status, share in zip(statuses, shares, strict=True) if share < MOST_NOISE} == {Status.OK}
+    assert {status for status, share in zip(statuses, shares, strict=True) if share > 2 * MOST_NOISE} == {
+        Status.NOT_CONVERGED
+    }
+    assert sum(2 * TOLERANCE < share < MOST_NOISE for share in shares) > 5
     assert_mean([one.particle_noise for one in figures], expected)
     behind = mean + 0.3 + spread * white(random, 4, 16)
     assert judged(problem, behind, x @ (mean + 0.4) - y)[0] == Status.NOT_CONVERGED

@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import pdajax
-from pdajax import MFLD, PDA, AugmentedPDA, KineticLangevin, Status, _compile
+from pdajax import MFLD, PDA, AugmentedPDA, KineticLangevin, Status
+from pdajax._base import compile as _compile
 from support import ERRORS, KEY, LIKE, PROBLEM, compilations, short_run, start
 
 X, Y = PROBLEM.data
@@ -160,7 +161,7 @@ def exact_derivatives():
     return np.array([(energy(0.02 * unit) - energy(-0.02 * unit)) / 0.04 for unit in np.eye(4)])
 
 
-@pytest.mark.parametrize(("solver", "steps"), [(MFLD(), 20), (PDA(), 300), (AugmentedPDA(), 20)])
+@pytest.mark.parametrize(("solver", "steps"), [(MFLD(), 20), (PDA(), 300), (AugmentedPDA(birth_death=False), 20)])
 def test_derivatives_through_solve_are_those_of_the_optimum(solver, steps, exact_derivatives):
     """Of `E‖θ‖²`. The standard error comes from eight seeds."""
     particles = start(count=256)

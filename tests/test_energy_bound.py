@@ -12,7 +12,7 @@ from scipy import optimize, special
 
 import pdajax
 from grids import best_on_grid, likelihood_risk, square, squared_risk
-from pdajax._weighted.masses import newton_masses
+from pdajax._numerics.masses import newton_masses
 from support import KEY, PROBLEM
 
 X, Y = PROBLEM.data

@@ -119,7 +119,7 @@ def test_a_users_own_solver():
     solver = Scaling()
     solution = short_run(solver=solver)
     np.testing.assert_allclose(solution.state.particles, start(count=64) / 32)
-    assert solution.status == Status.OK and set(solution.trace) == {"risk", "regularizer", "top"}
+    assert solution.status == Status.NOT_CONVERGED and set(solution.trace) == {"risk", "regularizer", "top"}
     solver.factor = 1e8
     with pytest.warns(pdajax.ConvergenceWarning, match="step 3 "):
         assert np.isfinite(short_run(solver=solver).particles).all()

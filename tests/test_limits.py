@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from pdajax import _limits
+from pdajax._base import limits as _limits
 from pdajax.sklearn import MeanFieldRegressor
 from shops import TABLE
 from support import ROOT

@@ -8,10 +8,10 @@ from scipy import special
 
 import pdajax
 from pdajax import losses, neurons
+from pdajax._base.trees import flatten
 from pdajax._objectives import tiles
-from pdajax._objectives.batches import random_rows
 from pdajax._objectives.prepare import objective_of, prepare
-from pdajax._trees import flatten
+from pdajax._objectives.rows import random_rows
 from support import KEY, assert_mean
 
 pytestmark = pytest.mark.usefixtures("strict")

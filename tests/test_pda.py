@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import optimize
 from sklearn.datasets import load_breast_cancer, load_diabetes
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import pdajax
 import tasks
+from pdajax import PDA
 from support import KEY, PLANAR, PROBLEM, ROWS, assert_mean, assert_optimal, published_pda, start
 
 pytestmark = pytest.mark.usefixtures("strict")
@@ -121,3 +123,18 @@ def test_a_batched_step_never_meets_every_example(solver):
     program = str(jax.make_jaxpr(lambda p: pdajax.solve(p, solver, start(count=37), num_steps=3, key=KEY))(problem))
     assert "[37,8" in program
     assert "37,7003" not in program and "7003,37" not in program
+
+
+def poisson(z, y):
+    return jnp.exp(z) - y * z
+
+
+def test_the_offset_allows_for_a_loss_that_is_stiffer_at_its_floor():
+    random = np.random.default_rng(0)
+    x = np.column_stack([np.ones(64), 0.5 * random.normal(size=64)])
+    y = random.poisson(np.exp(x @ [3, 0.4]))
+    problem = pdajax.Problem(neuron=jnp.dot, loss=poisson, data=(x, y), lambda1=1e-2, lambda2=1e-4)
+    best = optimize.root(lambda mean: x.T @ (np.exp(x @ mean) - y) / 64 + 2e-2 * mean, [3, 0.4]).x
+    solution = pdajax.solve(problem, PDA(), start(problem, 256), num_steps=3000, key=KEY)
+    assert solution.status == pdajax.Status.OK
+    assert_mean(solution.particles, best)

@@ -8,7 +8,7 @@ from scipy import integrate, stats
 
 import pdajax
 from pdajax import MALA, KineticLangevin, Langevin, Status
-from pdajax._random import normal_like, threefry
+from pdajax._base.random import normal_like, threefry
 from support import KEY, assert_mean
 
 pytestmark = pytest.mark.usefixtures("strict")

@@ -11,8 +11,9 @@ import pytest
 import pdajax
 import tasks
 from pdajax import MFLD, PDA, ConvergenceWarning, GradientDescent, KineticLangevin, Langevin, Status
+from pdajax._base.status import explain
 from pdajax._diagnostics.status import decide
-from pdajax._status import advice_for, explain
+from pdajax._driver.advice import advice_for
 from support import KEY, PROBLEM, ROWS, short_run, start
 
 TEN = KineticLangevin(num_steps=10)
@@ -107,7 +108,7 @@ def test_a_loss_that_is_infinite_at_the_start_is_named():
     ],
 )
 def test_advice_names_only_what_the_caller_can_do(solver, problem, never):
-    advice = " ".join(advice_for(solver, problem).values())
+    advice = " ".join(advice_for(solver, problem._offers).values())
     assert [word for word in never if word in advice] == []
 
 

@@ -10,8 +10,8 @@ from jax import Array, lax
 import pdajax
 import tasks
 from benchmarks.measure import header, row
+from pdajax._base.trees import flatten
 from pdajax._objectives.prepare import objective_of, prepare
-from pdajax._trees import flatten
 from pdajax._weighted.network import weighted
 from pdajax._weighted.region import column_lengths, region_of
 from pdajax._weighted.search import CARRIED, MOST_STARTS, search

@@ -15,7 +15,7 @@ import pdajax
 import tasks
 from benchmarks.measure import header, row
 from pdajax import quadrature
-from pdajax._objectives.prepare import objective_of, prepare
+from pdajax._objectives.prepare import composite_of, prepare
 from pdajax._quadrature.gibbs import gibbs
 from zoo import first, second, truth
 from zoo.parts import Case, cases
@@ -56,7 +56,7 @@ def gibbs_objective(case: Case, dual: np.ndarray) -> float:
     """The objective of a dual's Gibbs distribution: in closed form for a linear neuron, and otherwise on a grid."""
     with jax.enable_x64(True):
         problem, like = prepare(case.problem, np.float64(case.start))
-        objective, dual = objective_of(problem, like), np.asarray(dual, float)
+        objective, dual = composite_of(problem, like), np.asarray(dual, float)
         if truth.is_linear(case):
             variance, origin = problem.lambda2 / (2 * problem.lambda1), 0 * like[:1]
             mean = -objective.potential(dual)(origin)[1] / (2 * problem.lambda1)

@@ -4,11 +4,11 @@ import math
 import shlex
 from pathlib import Path
 
+from pdajax._base.status import Status
 from pdajax._cli import folder as files
 from pdajax._cli.config import Config
-from pdajax._status import Status
 
-ENOUGH = 0.01  # particle noise, as a share of the objective, that is too small to matter
+SLIGHT = 0.01  # particle noise, as a share of the objective, that is too small to matter
 
 
 def to_resume(folder: Path) -> str:
@@ -39,9 +39,9 @@ def remedies(config: Config, folder: Path) -> dict[Status, str]:
 
 
 def describe_noise(share: float, num_particles: int) -> str:
-    """The noise falls as 1 over the number of particles."""
-    cost = f"having only {num_particles} particles adds {share:.1%} to the objective"
-    if share <= ENOUGH:
-        return f"{cost}, so they are enough"
-    enough = num_particles * 2 ** math.ceil(math.log2(share / ENOUGH))
-    return f"{cost}. With model.num_particles = {enough} it would add under {ENOUGH:.0%}"
+    """The noise falls as 1 over the number of particles. It says nothing of what a wider network could fit."""
+    cost = f"the jitter of {num_particles} particles adds {share:.1%} to the objective"
+    if share <= SLIGHT:
+        return cost
+    more = num_particles * 2 ** math.ceil(math.log2(share / SLIGHT))
+    return f"{cost}. With model.num_particles = {more} it would add under {SLIGHT:.0%}"

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from pdajax._base.limits import FILE_BYTES, check_shape
 from pdajax._io.archives import DAMAGE, check_sums, read_array, shape_of
-from pdajax._limits import FILE_BYTES, check_shape
 
 
 @contextlib.contextmanager

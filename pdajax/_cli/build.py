@@ -6,10 +6,10 @@ from typing import Any
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from pdajax._base.trees import PyTree, length
 from pdajax._cli.config import SAMPLERS, SOLVERS, Config, given
 from pdajax._cli.dataset import Dataset, Rows
-from pdajax._problem import Problem
-from pdajax._trees import PyTree, length
+from pdajax._objectives import Problem
 
 
 def _options(section: str, keys: Any, kind: Any, name: str) -> dict[str, Any]:

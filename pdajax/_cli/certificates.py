@@ -4,12 +4,12 @@ import math
 from typing import Any, NamedTuple
 
 import pdajax
+from pdajax._bounds.certificate import SMALLEST_ISLAND
+from pdajax._bounds.tempering import ISLANDS
 from pdajax._cli import folder as files
 from pdajax._cli.build import keys_of
 from pdajax._cli.config import Config
 from pdajax._cli.dataset import Dataset
-from pdajax._diagnostics.certificate import SMALLEST_ISLAND
-from pdajax._diagnostics.tempering import ISLANDS
 from pdajax._objectives.prepare import objective_of
 from pdajax._weighted.improve import BLOCK
 
@@ -49,7 +49,7 @@ def describe_bound(energy: float, lower_bound: float, best_energy: float, heat: 
     lowest = max(lower_bound, 0)  # neither the losses nor the penalty can be negative
     room = 1 - lowest / energy
     words = (
-        f"no network, however wide, has an energy below {lowest:.4g}, which is {room:.1%} lower.\n"
+        f"a search estimates that no network, however wide, has an energy below {lowest:.4g}, {room:.1%} lower.\n"
         f"  The best network found is {1 - best_energy / energy:.1%} lower."
     )
     if heat:

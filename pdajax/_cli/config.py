@@ -18,8 +18,8 @@ from typing import Any
 from sklearn import datasets
 
 import pdajax
+from pdajax._base.limits import CONFIG_BYTES, MEMBERS, read_bytes
 from pdajax._io.atomic import is_stream
-from pdajax._limits import CONFIG_BYTES, MEMBERS, read_bytes
 from pdajax._tabular.dates import ORDERS
 from pdajax._tabular.model import ACTIVATIONS, NEURONS, NUM_STEPS, TOLERANCE, Model
 
@@ -77,7 +77,7 @@ class Data:
 
 @dataclass(frozen=True, kw_only=True)
 class SolverKeys:
-    name: str = ""  # `Config` chooses
+    name: str = "augmented"
     num_steps: int | None = None
     tolerance: float | None = None
     step_size: float | None = None
@@ -124,13 +124,6 @@ class Config:
     solver: SolverKeys = field(default_factory=SolverKeys)
     sampler: SamplerKeys = field(default_factory=SamplerKeys)
     sweep: Sweep = field(default_factory=Sweep)
-
-    def __post_init__(self) -> None:
-        """Settings that name no solver were tuned for MFLD, the first release's default, and so they keep it."""
-        if not self.solver.name:
-            is_swept = self.sweep.step_size or self.sweep.friction or self.sweep.offset
-            is_tuned = self.solver != SolverKeys() or self.sampler != SamplerKeys() or is_swept
-            object.__setattr__(self, "solver", replace(self.solver, name="mfld" if is_tuned else "augmented"))
 
     @property
     def num_steps(self) -> int:

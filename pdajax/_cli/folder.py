@@ -12,10 +12,10 @@ from typing import Any
 import filelock
 
 import pdajax
+from pdajax._base.trees import PyTree
 from pdajax._cli.interrupt import on_signal
 from pdajax._cli.terminal import warn
 from pdajax._io.atomic import InUse, atomic_write, drafted, naming, remove_drafts
-from pdajax._trees import PyTree
 
 CONFIG, MODEL, NETWORK, CHECKPOINT, ROWS = "config.toml", "model.json", "network.npz", "checkpoint.npz", "rows.npz"
 METRICS, CURVES = "metrics.json", "curves.png"

@@ -13,8 +13,8 @@ from typing import NamedTuple, TextIO
 
 import pandas as pd
 
+from pdajax._base.limits import COLUMNS, check_shape
 from pdajax._cli.config import Data
-from pdajax._limits import COLUMNS, check_shape
 from pdajax._tabular.levels import loose
 from pdajax._tabular.numbers import settled_mark
 

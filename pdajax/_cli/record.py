@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from pdajax._base.limits import FILE_BYTES, read_bytes
 from pdajax._cli import folder as files
 from pdajax._cli.config import Config, given, parse
 from pdajax._cli.dataset import Dataset, Encoding
-from pdajax._limits import FILE_BYTES, read_bytes
 from pdajax._tabular.encoding import Targets
 from pdajax._tabular.levels import matcher
 from pdajax._tabular.model import Model

@@ -9,13 +9,13 @@ import numpy as np
 
 import pdajax
 from pdajax import plot
+from pdajax._base.status import explain
 from pdajax._cli import folder as files
 from pdajax._cli.advice import describe_noise, remedies
 from pdajax._cli.certificates import certify
 from pdajax._cli.config import Config
 from pdajax._cli.dataset import Dataset
 from pdajax._cli.terminal import say, warn
-from pdajax._status import explain
 
 
 def _draw(solution: pdajax.Solution, score_name: str, lower_bound: float | None, path: Path) -> None:
@@ -24,7 +24,9 @@ def _draw(solution: pdajax.Solution, score_name: str, lower_bound: float | None,
         plot.trace(solution, names, ax=ax)
     axes[1].set(ylabel=score_name, yscale="linear")
     if lower_bound is not None and lower_bound > 0:
-        axes[2].plot([1, len(solution.trace["energy"])], [lower_bound] * 2, "k--", label="bound on any network")
+        axes[2].plot(
+            [1, len(solution.trace["energy"])], [lower_bound] * 2, "k--", label="estimated bound on any network"
+        )
         axes[2].legend()
     files.write_figure(path, figure)
     plt.close(figure)

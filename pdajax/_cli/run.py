@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pdajax
+from pdajax._base.limits import NUMBERS
 from pdajax._cli import folder as files
 from pdajax._cli import guard, sweep
 from pdajax._cli import record as records
@@ -22,7 +23,6 @@ from pdajax._cli.resume import reopen
 from pdajax._cli.terminal import say, warn
 from pdajax._cli.train import starting_point, train
 from pdajax._driver.loop import TRACE_ENTRIES
-from pdajax._limits import NUMBERS
 from pdajax._tabular.model import NUM_STEPS, TOLERANCE
 from pdajax._tabular.search import search_lambdas
 

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 import pdajax
 from pdajax import plot
+from pdajax._base.status import is_frozen
 from pdajax._cli import folder as files
 from pdajax._cli.build import keys_of, make_problem, make_solver, with_values
 from pdajax._cli.config import Config, given
@@ -95,7 +96,7 @@ def _draw(config: Config, scores: np.ndarray, title: str, path: Path) -> None:
 def best_member(config: Config, dataset: Dataset, folder: Path, stamp: str) -> dict[str, float] | None:
     """The values with the best validation score, and of those the lowest risk; `None` if all diverged."""
     scores, risks, statuses = _scores(config, dataset, folder / files.SWEEP_SCORES, stamp).T.round(6)
-    scores = np.where(statuses == pdajax.Status.DIVERGED, np.nan, scores)
+    scores = np.where(is_frozen(statuses), np.nan, scores)
     name, grid = f"validation_{dataset.score_name}", members(config)
     table = grid.assign(**{name: scores}, validation_risk=risks, status=[pdajax.Status(int(s)).name for s in statuses])
     with files.unless_in_use():

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from pdajax._base.limits import FILE_BYTES, read_bytes
 from pdajax._cli.arrays import read_arrays
 from pdajax._cli.config import BUILT_IN, Data
 from pdajax._cli.delimited import LAYOUT_HINT, read_cells
 from pdajax._cli.layout import Text, find_layout
-from pdajax._limits import FILE_BYTES, read_bytes
 from pdajax._tabular.cells import Advice, Source, without
 from pdajax._tabular.levels import UNKNOWN, abridged, matcher
 from pdajax._tabular.numbers import is_real

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from pdajax._limits import OUTPUTS
+from pdajax._base.limits import OUTPUTS
 from pdajax._tabular.cells import Source
 from pdajax._tabular.kinds import FEW_WORDS
 from pdajax._tabular.levels import KEYS, UNKNOWN, describe_merges, group_spellings, level_codes

@@ -9,15 +9,15 @@ from jax.tree_util import Partial
 from tqdm import tqdm
 
 import pdajax
+from pdajax._base.status import is_frozen
+from pdajax._base.trees import PyTree
 from pdajax._cli import folder as files
 from pdajax._cli.build import keys_of
 from pdajax._cli.config import Config
 from pdajax._cli.dataset import Dataset
-from pdajax._driver.stopping import ends_stretch, is_level, is_settled
-from pdajax._status import is_frozen
+from pdajax._driver.loop import look
 from pdajax._tabular.encoding import Targets
 from pdajax._tabular.model import score
-from pdajax._trees import PyTree
 
 LONGEST_STRETCH = 10_000  # steps. A stretch's trace has a row for each, even if the run stops at the first
 
@@ -29,12 +29,12 @@ def _test_metrics(targets: Targets) -> Any:
     return metrics
 
 
-def _meets_tolerance(problem: pdajax.Problem, solution: pdajax.Solution, tolerance: float | None) -> bool:
-    """Whether `solve` would stop here. A solution doesn't say so itself if this was to be its last step anyway."""
-    if tolerance is None or not (solution.state.step and ends_stretch(solution.state)):
+def _has_arrived(config: Config, problem: pdajax.Problem, solver: Any, state: Any) -> bool:
+    """Whether `solve` would stop here, even if this was to be its last step anyway."""
+    if config.tolerance is None or not state.step:
         return False
-    diagnosis = pdajax.diagnose(problem, solution)
-    return bool(is_level(solution.state, tolerance * diagnosis.scale) and is_settled(diagnosis, tolerance))
+    tolerance = np.asarray(config.tolerance, state.offset.dtype)
+    return bool(look(state, solver._prepared(problem, state.particles)[0], tolerance, np.False_)[0])
 
 
 def _extended(before: pdajax.Solution, more: pdajax.Solution) -> pdajax.Solution:
@@ -77,7 +77,7 @@ def train(
     metrics = Partial(_test_metrics(dataset.targets), problem.neuron, *dataset.test)
     with tqdm(total=config.num_steps, initial=int(solution.state.step), unit="step") as bar:
         while (done := int(solution.state.step)) < config.num_steps and not is_frozen(solution.status):
-            if _meets_tolerance(problem, solution, config.tolerance):
+            if _has_arrived(config, problem, solver, solution.state):
                 break
             asked = min(config.num_steps - done, config.checkpoint_every, LONGEST_STRETCH)
             more = pdajax.resume(

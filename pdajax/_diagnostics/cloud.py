@@ -12,11 +12,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from pdajax._diagnostics.descent import Point, integrals
+from pdajax._diagnostics.descent import Place, integrals
+from pdajax._geometry.space import is_held
 from pdajax._objectives.objective import Objective
 
 STRETCH, QUENCH, REWEIGHT = range(3)
 ROUNDINGS = 2  # units in the last place that a computed energy may be off by
+STRIDE = 4  # times the way travelled so far, is a long step, however close together the particles are
 LONG_LOG = 5  # a long step in the log of a mass: it all but empties a well
 # Reweighting costs λ₂·KL(new‖old) in entropy where the wells are equally dense. At equilibrium lower wells are denser,
 # so it costs more there. Charging double cuts the false gain between two like wells to λ₂/9, and keeps most true ones.
@@ -45,12 +47,14 @@ class Cloud:
         self.origin = joined(theta, jnp.zeros_like(theta[:, :1]))
         # A constant in the regulariser is taken off before masses multiply it: their sum is 1 only to within rounding.
         self.floor = 0.0 if guide.free_mass else guide.lambda1 * guide.penalties(theta).min()
-        [self.centre] = self._means(theta)
-        offsets = jnp.where(self.space.free[None], theta - self.centre, 0)
-        spread = jnp.sqrt(self._means(offsets**2)[0])
-        stretchable = spread > jnp.finfo(theta.dtype).eps * jnp.abs(self.centre)
+        [centre], eps = self._means(theta), jnp.finfo(theta.dtype).eps
+        spread = jnp.sqrt(self._means((theta - centre) ** 2)[0])
+        stretchable = self.space.free[None] & (spread > eps * jnp.abs(centre))
         self.spread = jnp.where(stretchable, spread, 1)
-        self.standard = jnp.where(stretchable, offsets / self.spread, 0)  # of mean 0 and variance 1
+        self.standard = jnp.where(stretchable, (theta - centre) / self.spread, 0)  # of mean 0 and variance 1
+        # A step must also be long beside the rounding of θ. A column of zeros has no size at all.
+        size = jnp.maximum(spread, eps**0.5 * jnp.abs(centre))
+        self.size = jnp.where(size > 0, size, 1)
 
     def _means(self, *matrices: Array) -> list[Array]:
         return [mean[None] for mean in integrals(self.shares, *matrices)]
@@ -58,27 +62,24 @@ class Cloud:
     def inside(self, position: Array) -> Array:
         if self.space.free.all():
             return position
-        theta = position[:, :-1]
-        return joined(jnp.where(self.space.periodic[None], theta, self.space.project(theta)), position[:, -1:])
+        return joined(self.space.inside(position[:, :-1]), position[:, -1:])
 
     def _unblocked(self, theta: Array, gradient: Array) -> Array:
         """Without the parts that only press a particle against a wall."""
         if not self.space.walled.any():
             return gradient
-        return jnp.where(
-            self.space.walled[None] & (self.space.project(theta - jnp.sign(gradient)) == theta), 0, gradient
-        )
+        return jnp.where(is_held(theta, gradient, *self.space.walls()), 0, gradient)
 
-    def evaluate(self, stage: Array, position: Array) -> tuple[Point, Array, Any]:
+    def evaluate(self, stage: Array, position: Array) -> tuple[Place, Array, Any]:
         """This stage's objective, with its gradient among the moves it allows; and the judge's value and outputs."""
         guide, theta, log_factors = self.guide, self.space.project(position[:, :-1]), position[:, -1:]
         heat, price = jnp.where(stage == STRETCH, guide.lambda2, 0), ENTROPY_PRICE * guide.lambda2
-        moved = self.standard * (position - self.origin)[:, :-1]
-        total, widening, squares = self._means(jnp.exp(log_factors), moved, theta**2)
+        moved = (position - self.origin)[:, :-1]
+        total, widening, travelled = self._means(jnp.exp(log_factors), self.standard * moved, moved**2)
         stretch = jnp.where(stage == STRETCH, widening / self.spread, 0)
         log_factors = log_factors if guide.free_mass else log_factors - jnp.log(total)
         factors = jnp.exp(log_factors)
-        weights = self.masses * factors[:, 0] if guide.has_first_variation else None
+        weights = self.masses * factors[:, 0] if guide.offers.first_variation else None
 
         field = guide.field(theta, weights)
         forces = self._unblocked(theta, factors * field.gradient)
@@ -91,6 +92,6 @@ class Cloud:
         by_theta = jnp.where(stage == STRETCH, affine, jnp.where(stage == QUENCH, forces, 0))
         by_mass = jnp.where(stage == REWEIGHT, factors * (heights if guide.free_mass else heights - level), 0)
         rounding = ROUNDINGS * jnp.finfo(theta.dtype).eps * (jnp.abs(field.risk) + jnp.abs(rest) + jnp.abs(self.floor))
-        sizes = jnp.append(jnp.where(squares > 0, jnp.sqrt(squares), 1), LONG_LOG)  # a column of zeros has no size
+        sizes = jnp.append(jnp.maximum(self.size, STRIDE * jnp.sqrt(travelled)), LONG_LOG)
         risk, outputs = (field.risk, field.outputs) if self.judge is guide else self.judge.measure(theta, weights)
-        return Point(position, field.risk + rest, joined(by_theta, by_mass), rounding, sizes), risk + rest, outputs
+        return Place(position, field.risk + rest, joined(by_theta, by_mass), rounding, sizes), risk + rest, outputs

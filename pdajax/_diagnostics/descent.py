@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdajax._trees import select
+from pdajax._base.trees import select
 
 MEMORY = 5  # steps remembered
 FIRST_REACH = 0.02  # of a column's size: the first step, which measures the curvature
@@ -27,7 +27,7 @@ def inner(masses: Array, a: Array, b: Array) -> Array:
     return integrals(masses, a * b)[0].sum()
 
 
-class Point(NamedTuple):
+class Place(NamedTuple):
     position: Array
     value: Array
     gradient: Array
@@ -58,12 +58,12 @@ class Descent(NamedTuple):
         trust: The multiple of the quasi-Newton step to try next.
     """
 
-    at: Point
+    at: Place
     pairs: Array
     trust: Array
 
     @classmethod
-    def start(cls, at: Point) -> "Descent":
+    def start(cls, at: Place) -> "Descent":
         return cls(at, jnp.zeros((MEMORY, 2, *at.position.shape), at.value.dtype), jnp.ones_like(at.value))
 
     def _rates(self, masses: Array) -> Array:
@@ -83,7 +83,7 @@ class Descent(NamedTuple):
         longest = LONGEST_REACH * jnp.sqrt(masses.sum() * jnp.sum(self.at.sizes**2) / inner(masses, move, move))
         return jnp.fmin(self.trust, jnp.minimum(self.trust, 1) * longest) * move
 
-    def learn(self, trial: Point, slope: Array, curvature: Array) -> tuple["Descent", Array]:
+    def learn(self, trial: Place, slope: Array, curvature: Array) -> tuple["Descent", Array]:
         """Move to `trial` if it is lower, and say how much. For the step there, `slope = s·g` and `curvature = s·y`."""
         at = self.at
         # A large constant in the value hides small falls, which the trapezoid rule on the gradient still sees.

@@ -5,14 +5,17 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from pdajax._diagnostics.snapshot import as_state, judge
+from pdajax._base.compile import compiled
+from pdajax._diagnostics.snapshot import as_state, verdict
 from pdajax._diagnostics.status import Diagnosis
-from pdajax._objectives.prepare import objective_class, prepare, prepare_dual
-from pdajax._problem import AnyProblem, Stream
-from pdajax._solution import Solution
+from pdajax._objectives.prepare import offers_of, prepare, prepare_dual
+from pdajax._objectives.statement import Statement
+from pdajax._solvers.solution import Solution
+
+_verdict = compiled(verdict)
 
 
-def diagnose(problem: AnyProblem, solution: Solution) -> Diagnosis:
+def diagnose(problem: Statement, solution: Solution) -> Diagnosis:
     """The figures that a run's status was decided from, all in units of the objective.
 
     The status is `OK` if `unsettled + trapped` is at most 5% of `scale`. Both come from short descents that start at
@@ -25,8 +28,8 @@ def diagnose(problem: AnyProblem, solution: Solution) -> Diagnosis:
 
     Returns:
         `.unsettled`, what moving the particles a little further gains; `.trapped`, what passing mass from high wells
-        to low ones then gains; `.particle_noise`, what more particles would gain, which the status leaves out; and
-        `.scale`, the size of the objective.
+        to low ones then gains; `.particle_noise`, what the particles' randomness adds, which the status excuses up to
+        a quarter of the scale; and `.scale`, the size of the objective.
 
     Example:
         ```python
@@ -35,7 +38,7 @@ def diagnose(problem: AnyProblem, solution: Solution) -> Diagnosis:
         print(figures.unsettled / figures.scale)
         ```
     """
-    objective_class(problem)
+    offers_of(problem)
     if not isinstance(solution, Solution):
         raise TypeError(
             "diagnose needs a Solution, from solve, resume or load(path, like=solution); "
@@ -46,6 +49,6 @@ def diagnose(problem: AnyProblem, solution: Solution) -> Diagnosis:
         return jax.vmap(lambda swept, member: diagnose(replace(problem, **swept), member))(swept, solution)
     problem, particles = prepare(problem, solution.particles)
     state = as_state(problem, solution.state)
-    if state.dual is not None and not isinstance(getattr(problem, "data", None), Stream):
+    if state.dual is not None and problem._offers.finite:
         prepare_dual(problem, particles, state.dual)
-    return judge(state, problem)[1]
+    return _verdict(state, problem)[1]

@@ -7,32 +7,25 @@ The discrepancy is the largest mean of that over the particles, for `g` in the u
 
     φ·b·b′ + φ′·(b·u′ + b′·u + m) + φ″·u·u′,        u = A·∇D,   u′ = A′·∇′D,   m = trace(A·∇∇′D·A′)
 
-| Leaf   | A                            | D                                  |
-| free   | I                            | ‖θ − θ′‖²                          |
-| torus  | I                            | the same, between points of circles |
-| sphere | I − θθᵀ                      | ‖θ − θ′‖²                          |
-| box    | a parabola, 0 at either wall | ‖θ − θ′‖²                          |
+Each domain gives its `A` and its `D`.
 """
 
 import functools
-import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pdajax._checks import as_scalar
-from pdajax._compile import compiled
+from pdajax._base.checks import as_scalar
+from pdajax._base.compile import compiled
+from pdajax._base.trees import PyTree, Scalar, flatten, working_dtype
+from pdajax._geometry.space import Space
 from pdajax._objectives.prepare import objective_of, prepare
+from pdajax._objectives.statement import Statement
 from pdajax._objectives.tiles import on_pairs, sum_tiles, tile_rows
-from pdajax._problem import AnyProblem
-from pdajax._space import Space
-from pdajax._trees import PyTree, Scalar, flatten, working_dtype
-from pdajax.domains import Box, Sphere, Torus
 
 
-def kernel_gradient_discrepancy(problem: AnyProblem, particles: PyTree, *, bandwidth: Scalar = 1.0) -> Array:
+def kernel_gradient_discrepancy(problem: Statement, particles: PyTree, *, bandwidth: Scalar = 1.0) -> Array:
     """How far the particles are from stationary, from their gradients alone. It takes every objective with λ₂ > 0.
 
     It is the kernel Stein discrepancy for the optimum's score `−∇V/λ₂`: the root of the mean over all pairs, with
@@ -49,44 +42,13 @@ def kernel_gradient_discrepancy(problem: AnyProblem, particles: PyTree, *, bandw
     return _discrepancy(particles, problem, as_scalar("bandwidth", bandwidth, working_dtype(particles)))
 
 
-def _parabola(box: Box, theta: Array) -> Array:
-    return 4 * (theta - box.lower) * (box.upper - theta) / (box.upper - box.lower) ** 2
-
-
-def _drift(domain: Any, theta: Array, score: Array) -> Array:
-    """`b`, on one leaf."""
-    match domain:
-        case Sphere():
-            return score - (theta.shape[1] - 1) * theta
-        case Box(lower=lower, upper=upper):
-            return _parabola(domain, theta) * score + 4 * (lower + upper - 2 * theta) / (upper - lower) ** 2
-    return score
-
-
-def _geometry(domain: Any, a: Array, b: Array) -> tuple[Array, Array, Array, Array | int]:
-    """`D`, `u`, `u′` and `m`, for one leaf of two particles, each as a matrix of one row."""
-    gap = a - b
-    match domain:
-        case Torus(period=period):
-            radius = period / (2 * math.pi)
-            chord, u = 2 * radius * jnp.sin(gap / (2 * radius)), 2 * radius * jnp.sin(gap / radius)
-            return jnp.sum(chord**2), u, -u, -2 * jnp.cos(gap / radius).sum()
-        case Sphere():
-            cos = jnp.sum(a * b)
-            return jnp.sum(gap**2), 2 * (cos * a - b), 2 * (cos * b - a), -2 * (a.size - 2 + cos**2)
-        case Box():
-            at_a, at_b = _parabola(domain, a), _parabola(domain, b)
-            return jnp.sum(gap**2), 2 * at_a * gap, -2 * at_b * gap, -2 * jnp.sum(at_a * at_b)
-    return jnp.sum(gap**2), 2 * gap, -2 * gap, -2 * a.size
-
-
 def _stein_kernel(space: Space, bandwidth: Array, one: tuple[Array, Array], other: tuple[Array, Array]) -> Array:
     """For two particles, each with its drift."""
     terms = []
     for domain, a, drift_a, b, drift_b in zip(
         space.domains, *(space.blocks(v[None]) for v in one + other), strict=True
     ):
-        square, u_a, u_b, trace = _geometry(domain, a, b)
+        square, u_a, u_b, trace = domain._pair(a, b)
         terms.append((square, jnp.sum(drift_a * u_b + drift_b * u_a) + trace, jnp.sum(u_a * u_b)))
     square, first, second = (sum(by_leaf) / bandwidth**2 for by_leaf in zip(*terms, strict=True))
     phi = jax.lax.rsqrt(1 + square)
@@ -94,11 +56,11 @@ def _stein_kernel(space: Space, bandwidth: Array, one: tuple[Array, Array], othe
 
 
 @compiled
-def _discrepancy(particles: PyTree, problem: AnyProblem, bandwidth: Array) -> Array:
+def _discrepancy(particles: PyTree, problem: Statement, bandwidth: Array) -> Array:
     objective = objective_of(problem, particles)
     space, theta = objective.space, objective.space.project(flatten(particles))
     score = -objective.field(theta).gradient / problem.lambda2
-    drift = jnp.concatenate(list(map(_drift, space.domains, space.blocks(theta), space.blocks(score))), axis=1)
+    drift = space.drift(theta, score)
     kernel, rows = functools.partial(_stein_kernel, space, bandwidth), (theta, drift)
 
     def term(tile: tuple[Array, Array], fresh: Array) -> Array:

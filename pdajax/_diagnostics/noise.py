@@ -7,8 +7,8 @@ it must be taken off what a descent gains.
 import jax.numpy as jnp
 from jax import Array
 
-from pdajax._objectives.examples import Examples
-from pdajax._trees import row_sums
+from pdajax._base.trees import row_sums
+from pdajax._objectives.composite import Composite
 
 CHANCE = 10  # a chi-squared variable passes ten times its mean less than twice in a thousand
 PROBED = 64  # particles, and
@@ -19,7 +19,7 @@ def _every(most: int, count: int) -> slice:
     return slice(None, None, -(-count // most))
 
 
-def prediction_variance(objective: Examples, theta: Array, z: Array, normal: Array) -> Array:
+def prediction_variance(objective: Composite, theta: Array, z: Array, normal: Array) -> Array:
     """`Var h/M`, by the smaller of two estimates that both overstate it.
 
     One is the variance of `h` across the particles, though those in distant wells seldom change places. The other is
@@ -30,17 +30,17 @@ def prediction_variance(objective: Examples, theta: Array, z: Array, normal: Arr
     shake = objective.space.tangent(some, jnp.sqrt(variance) * normal[: len(some)])
     both = jnp.concatenate([some, objective.space.move(some, shake)[0]])
 
-    def variances(tile: Examples, z: Array) -> tuple[Array, Array]:
-        still, shaken = jnp.split(tile.features(both, z), 2)
+    def variances(tile: Composite, z: Array) -> tuple[Array, Array]:
+        still, shaken = jnp.split(tile.changes(both, z), 2)
         return row_sums(still.var(axis=0)), row_sums(jnp.mean((shaken - still) ** 2, axis=0))
 
     few = objective.take(rows)
-    across, shaken = few.map_tiles(variances, z[rows], few.tile_rows(both, features=True))
-    return jnp.fmin(few.mean(across), few.mean(shaken)) / len(theta)
+    across, shaken = few.map_tiles(variances, z[rows], few.tile_rows(both, changes=True))
+    return jnp.fmin(few.outer.mean(across), few.outer.mean(shaken)) / len(theta)
 
 
 def particle_noise(
-    objective: Examples, z: Array, quenched: Array, variance: Array, dual: Array | None
+    objective: Composite, z: Array, quenched: Array, variance: Array, dual: Array | None
 ) -> tuple[Array, Array]:
     """The part of a quench's gain that noise explains, and the noise to report.
 
@@ -51,10 +51,10 @@ def particle_noise(
     - The dual, which averages past slopes. Noise has averaged out of it, while an error that is still fading has not.
       So the share is the part of `ℓ′(z) − ℓ′(quenched)` that `ℓ′(z) − dual` has too.
     """
-    error, slopes = z - quenched, objective.slopes(z)
-    worth = objective.mean((slopes - objective.slopes(quenched)) * error)
-    expected = jnp.nan_to_num(variance / objective.mean(error**2))
-    fleeting = 1 if dual is None else jnp.nan_to_num(objective.mean((slopes - dual) * error) / worth)
+    error, slopes = z - quenched, objective.outer.slopes(z)
+    worth = objective.outer.mean((slopes - objective.outer.slopes(quenched)) * error)
+    expected = jnp.nan_to_num(variance / objective.outer.mean(error**2))
+    fleeting = 1 if dual is None else jnp.nan_to_num(objective.outer.mean((slopes - dual) * error) / worth)
     share = jnp.clip(jnp.minimum(fleeting, CHANCE * expected), 0, 1)
     reported = jnp.maximum(share, jnp.minimum(expected, 1))
     worth = jnp.nan_to_num(jnp.abs(worth), posinf=0.0) / 2  # a mixture's dual has the opposite sign

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._compile import compiled
+from pdajax._base.compile import compiled
+from pdajax._base.trees import PyTree, flatten, length
 from pdajax._diagnostics.entropy import entropy
 from pdajax._objectives.prepare import objective_of, prepare
-from pdajax._problem import AnyProblem
-from pdajax._trees import PyTree, flatten, length
+from pdajax._objectives.statement import Statement
 
 
 @register_dataclass
@@ -24,7 +24,7 @@ class Estimate:
     negative_entropy: Array
 
 
-def estimate_objective(problem: AnyProblem, particles: PyTree) -> Estimate:
+def estimate_objective(problem: Statement, particles: PyTree) -> Estimate:
     """Estimate the objective of the distribution that the particles were drawn from.
 
     The entropy comes from the distance of each particle to its nearest neighbour in the domain (Kozachenko and
@@ -47,7 +47,7 @@ def estimate_objective(problem: AnyProblem, particles: PyTree) -> Estimate:
 
 
 @compiled
-def _estimate(particles: PyTree, problem: AnyProblem) -> Estimate:
+def _estimate(particles: PyTree, problem: Statement) -> Estimate:
     objective = objective_of(problem, particles)
     theta = objective.space.project(flatten(particles))
     risk, penalty = objective.measure(theta)[0], objective.penalties(theta).mean()

@@ -14,9 +14,9 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import xlogy
 
+from pdajax._base.trees import row_dots
 from pdajax._diagnostics.cloud import ENTROPY_PRICE, ROUNDINGS
 from pdajax._objectives.objective import Objective
-from pdajax._trees import row_dots
 
 GROUPS = 12  # each costs one energy. With more wells than this, only some are compared
 TILTS = 0.05, 0.15, 0.45, 1.35, 4  # of a log share, for each standard deviation of height: from a little to all
@@ -31,6 +31,10 @@ class Groups(NamedTuple):
 
     leaders: Array  # a 1 at one particle
     members: Array  # a 1 at each particle that is nearest to this leader
+
+
+def _energy(objective: Objective, theta: Array) -> Array:
+    return objective.energy(objective.space.project(theta))
 
 
 def _groups(theta: Array) -> Groups:
@@ -51,8 +55,8 @@ def _heights(objective: Objective, theta: Array, groups: Groups) -> Array:
 
     It isn't simply left out, since a user's function may count on the number of particles.
     """
-    aside = objective.space.project(theta.mean(axis=0, keepdims=True) + JITTER * theta.std(axis=0, keepdims=True))
-    return lax.map(lambda leader: -objective.energy(jnp.where(leader[:, None] > 0, aside, theta)), groups.leaders)
+    aside = theta.mean(axis=0, keepdims=True) + JITTER * theta.std(axis=0, keepdims=True)
+    return lax.map(lambda leader: -_energy(objective, jnp.where(leader[:, None] > 0, aside, theta)), groups.leaders)
 
 
 def _landings(theta: Array, groups: Groups, bound_for: Array, spread_out: Array, normal: Array) -> Array:
@@ -78,7 +82,7 @@ def _journeys(groups: Groups, wanted: Array) -> tuple[Array, Array]:
 
 def gain_by_regrouping(objective: Objective, theta: Array, normal: Array) -> Array:
     """The most that tilting the groups' shares towards the low ones gains, less the entropy, for quenched particles."""
-    groups, energy = _groups(theta), objective.energy(theta)
+    groups, energy = _groups(theta), _energy(objective, theta)
     shares, heights = groups.members.mean(axis=1), _heights(objective, theta, groups)
     heights = heights - shares @ heights
     standard = heights / jnp.sqrt(shares @ heights**2)
@@ -89,8 +93,8 @@ def gain_by_regrouping(objective: Objective, theta: Array, normal: Array) -> Arr
         divergence = jnp.sum(xlogy(wanted, wanted) - xlogy(wanted, shares))
         leaving, bound_for = _journeys(groups, wanted)
         landed = _landings(theta, groups, bound_for, spread_out > 0, normal)
-        landed = objective.space.project(landed + JITTER * (theta - landed))
-        fall = energy - objective.energy(jnp.where(leaving[:, None], landed, theta))
+        landed = landed + JITTER * (theta - landed)
+        fall = energy - _energy(objective, jnp.where(leaving[:, None], landed, theta))
         return fall - ENTROPY_PRICE * objective.lambda2 * divergence
 
     gains = lax.map(gain, jnp.asarray(list(itertools.product(TILTS, (0, 1))), theta.dtype))

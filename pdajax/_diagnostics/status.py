@@ -8,21 +8,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import register_dataclass
 
+from pdajax._base.random import Purpose, key_for, normal_like
+from pdajax._base.status import Status
+from pdajax._base.trees import take
 from pdajax._diagnostics.cloud import QUENCH, REWEIGHT, STRETCH
 from pdajax._diagnostics.crowding import crowding
 from pdajax._diagnostics.heat import beyond_heat, stretch_by_chance
 from pdajax._diagnostics.noise import particle_noise, prediction_variance
 from pdajax._diagnostics.regroup import gain_by_regrouping
 from pdajax._diagnostics.trials import Trials, try_moves
-from pdajax._objectives.examples import Examples
 from pdajax._objectives.objective import Objective
-from pdajax._random import Purpose, key_for, normal_like
-from pdajax._status import Status
-from pdajax._trees import take
 
 TOLERANCE = 0.05  # of the scale. A short descent finds only part of what is left, and a quarter is enough to see 20%.
 LEVEL_WELLS = 0.25  # of the heat: what reweighting gains at equilibrium. See `cloud.ENTROPY_PRICE`.
-MOST_NOISE = 100  # times the scale without it. Noise is known to about 1%, so more could hide any error.
+MOST_NOISE = 0.25  # of the scale without it. A run that loses more than this to having few particles is no optimum.
 MOST_ROWS = 6000  # Beyond this, one sample of half as many guides the descents, and another judges them.
 
 
@@ -54,7 +53,8 @@ class Diagnosis:
     Attributes:
         unsettled: What moving the particles a little further gains, beyond what heat and particle noise explain.
         trapped: What passing mass from high wells to low ones then gains.
-        particle_noise: What the run loses by averaging only this many particles. It falls as 1 over their number.
+        particle_noise: What the particles' randomness adds. It falls as 1 over their number. It doesn't say whether
+            more particles could fit what these can't.
         scale: The size of the objective, measured so that a constant in the loss or the regulariser doesn't count.
     """
 
@@ -70,16 +70,16 @@ def _key(draw: int) -> Array:
 
 
 def _samples(objective: Objective) -> tuple[Objective, Objective]:
-    if objective.finite and not (isinstance(objective, Examples) and objective.count > MOST_ROWS):
+    if not objective.is_larger_than(MOST_ROWS):
         return objective, objective
     guide, judge = (objective.sample(MOST_ROWS // 2, _key(draw)) for draw in (1, 2))
     return guide, judge
 
 
-def _scale_and_noise(judge: Objective, snapshot: Snapshot, trials: Trials, normal: Array) -> tuple[Array, Any, Any]:
+def _scale_and_noise(judge: Any, snapshot: Snapshot, trials: Trials, normal: Array) -> tuple[Array, Any, Any]:
     """The scale, the part of the descents' gain that particle noise explains, and the noise to report."""
     theta, weights = snapshot.theta, snapshot.weights
-    if not (snapshot.independent and isinstance(judge, Examples)):
+    if not (snapshot.independent and judge.offers.dual):
         return judge.scale(theta, take(trials.outputs, 0), weights), 0, 0
     scale, without_noise = jax.vmap(lambda outputs: judge.scale(theta, outputs, weights))(trials.outputs)
     z, quenched = trials.outputs
@@ -99,8 +99,8 @@ def _gain_by_moving(objective: Objective, trials: Trials) -> Array:
 def _gain_by_passing_mass(objective: Objective, trials: Trials, normal: Array) -> Array:
     """By weights where they mean something, and else by whole particles. Either can take heat that the quench left."""
     gain = trials.gains[REWEIGHT]
-    if not isinstance(objective, Examples):
-        weightless = not objective.has_first_variation or objective.is_singular(trials.theta)
+    if not objective.offers.dual:
+        weightless = not objective.offers.first_variation or objective.is_singular(trials.theta)
         gain = lax.cond(weightless, lambda: gain_by_regrouping(objective, trials.quenched, normal), lambda: gain)
     heat_left = jnp.maximum(objective.heat - trials.gains[QUENCH], LEVEL_WELLS * objective.heat)
     return jnp.maximum(gain - heat_left, 0)
@@ -110,7 +110,8 @@ def assess(objective: Objective, snapshot: Snapshot) -> Diagnosis:
     problem = lax.stop_gradient(objective.problem)
     snapshot = lax.stop_gradient(snapshot)._replace(independent=snapshot.independent)  # which must stay static
     problem = replace(problem, lambda2=jnp.where(snapshot.entropic, problem.lambda2, 0))
-    guide, judge = _samples(type(objective)(problem, objective.like))
+    guide, judge = _samples(problem._objective(objective.like))
+    snapshot = snapshot._replace(theta=objective.space.gathered(snapshot.theta))
     normal = normal_like(_key(0), snapshot.theta)
 
     trials = try_moves(guide, judge, snapshot.theta, snapshot.weights, normal)

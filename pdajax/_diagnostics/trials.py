@@ -11,15 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from pdajax._base.trees import select
 from pdajax._diagnostics.cloud import QUENCH, REWEIGHT, STRETCH, Cloud, joined
-from pdajax._diagnostics.descent import Descent, Point, inner, integrals
+from pdajax._diagnostics.descent import FIRST_REACH, Descent, Place, inner, integrals
 from pdajax._diagnostics.heat import probe_move, reading
 from pdajax._objectives.objective import Objective
-from pdajax._trees import select
 
 GRADIENTS = {STRETCH: 5, QUENCH: 24, REWEIGHT: 9}
 QUENCH_START, REWEIGHT_START, END = np.cumsum(list(GRADIENTS.values())).tolist()
 PROBE_AT = QUENCH_START + 1  # this gradient goes on a random move, which reads the curvature and is then undone
+KICK_AT = (
+    QUENCH_START + 4
+)  # if nothing has been gained by then, this random move is kept: the top of a hill is flat too
 
 
 class Trials(NamedTuple):
@@ -30,7 +33,7 @@ class Trials(NamedTuple):
         gradient: `∇V` there.
         work: The gain that this gradient promised for the quench's whole move.
         coolness: λ₂ over the temperature that the probe read there.
-        quenched: The particles as the quench left them.
+        quenched: The particles as the quench left them, with any angles unwrapped.
         outputs: The predictions at the very start and after the quench, on axis 0; or `None`.
     """
 
@@ -47,7 +50,7 @@ class _Carry(NamedTuple):
     descent: Descent
     judged: Array  # the judge's value at the descent's point
     gained: Array  # over all the descents so far
-    unquenched: Point
+    unquenched: Place
     outputs: Any
 
 
@@ -56,15 +59,20 @@ def _step(cloud: Cloud, normal: Array, carry: _Carry, t: Array) -> tuple[_Carry,
     stage = jnp.where(t < QUENCH_START, STRETCH, jnp.where(t < REWEIGHT_START, QUENCH, REWEIGHT))
     first, old, at = (t == 0) | (t == QUENCH_START) | (t == REWEIGHT_START), carry.descent, carry.descent.at
     probe = probe_move(cloud.guide, cloud.shares, at.position[:, :-1], at.gradient[:, :-1], normal)
-    move = jnp.where(t == PROBE_AT, joined(probe, jnp.zeros_like(probe[:, :1])), old.propose(cloud.masses))
+    kicked = (t == KICK_AT) & (carry.gained <= at.rounding)
+    shake = jnp.where(kicked, FIRST_REACH * cloud.size * cloud.space.tangent(at.position[:, :-1], normal), probe)
+    move = jnp.where(kicked | (t == PROBE_AT), joined(shake, jnp.zeros_like(probe[:, :1])), old.propose(cloud.masses))
     trial, judged, outputs = cloud.evaluate(stage, cloud.inside(at.position + jnp.where(first, 0, move)))
+    kicked &= jnp.isfinite(trial.value)
 
     step = trial.position - at.position
     bends = step * (trial.gradient - at.gradient)
     slope, curvature, scatter = jnp.stack(integrals(cloud.masses, step * at.gradient, bends, bends**2)).sum(axis=1)
     new, fall = old.learn(trial, slope, curvature)
-    descent = select(first, Descent.start(trial), select(t == PROBE_AT, old, new))
-    moved = ~first & (t != PROBE_AT) & (fall > 0)
+    descent = select(first | kicked, Descent.start(trial), select(t == PROBE_AT, old, new))
+    moved = kicked | ~first & (t != PROBE_AT) & (fall > 0)
+    # A kick is charged for the rounding of every later step, so that rolling back down gains nothing.
+    fall = jnp.where(kicked, at.value - trial.value - END * jnp.maximum(trial.rounding - at.rounding, 0), fall)
     gained = carry.gained + jnp.where(moved, fall if cloud.judge is cloud.guide else carry.judged - judged, 0)
 
     slots = jnp.stack([t == 0, t == REWEIGHT_START])
@@ -82,7 +90,7 @@ def try_moves(guide: Objective, judge: Objective, theta: Array, weights: Array |
     blank, zero, outputs = jax.tree.map(lambda form: jnp.zeros(form.shape, form.dtype), forms)
     outputs = jax.tree.map(lambda z: jnp.stack([z, z]), outputs)
     start = _Carry(Descent.start(blank._replace(position=cloud.origin)), zero, zero, blank, outputs)
-    steps = np.arange(END if guide.has_first_variation else REWEIGHT_START, dtype=np.int32)
+    steps = np.arange(END if guide.offers.first_variation else REWEIGHT_START, dtype=np.int32)
     end, rows = lax.scan(functools.partial(_step, cloud, normal), start, jnp.asarray(steps))
 
     # The judge's gain falls again once a descent overfits, so each descent has the best that it reached.
@@ -95,6 +103,4 @@ def try_moves(guide: Objective, judge: Objective, theta: Array, weights: Array |
     sound = jnp.isfinite(before.value + inner(cloud.masses, gradient, gradient))
     gains = jnp.where(sound, jnp.diff(best, prepend=0), jnp.inf)
     coolness = reading(guide, len(theta), *rows[PROBE_AT, 1:])
-    return Trials(
-        gains, theta, gradient, work, coolness, guide.space.project(end.descent.at.position[:, :-1]), end.outputs
-    )
+    return Trials(gains, theta, gradient, work, coolness, end.descent.at.position[:, :-1], end.outputs)

@@ -7,24 +7,23 @@ import jax
 from jax import Array
 from jax.tree_util import Partial
 
-from pdajax._checks import as_arrays, cast
-from pdajax._compile import compiled
-from pdajax._objectives.examples import Examples
+from pdajax._base.checks import as_arrays, cast
+from pdajax._base.compile import compiled
+from pdajax._base.trees import PyTree, flatten, working_dtype
 from pdajax._objectives.forms import one_row, shapes
-from pdajax._objectives.prepare import objective_of, prepare
-from pdajax._particles import masses
-from pdajax._problem import AnyProblem
-from pdajax._trees import PyTree, flatten, working_dtype
+from pdajax._objectives.particles import masses
+from pdajax._objectives.prepare import composite_of, objective_of, prepare
+from pdajax._objectives.statement import Statement
 
 
-def first_variation(problem: AnyProblem, particles: PyTree, *, weights: Any = None) -> Callable[[PyTree], Array]:
+def first_variation(problem: Statement, particles: PyTree, *, weights: Any = None) -> Callable[[PyTree], Array]:
     """The function `θ ↦ V(θ)`: the rate at which the energy changes as mass is added at θ, regulariser included.
 
     At the optimum, the density is proportional to `exp(−V/λ₂)`. With λ₂ = 0, `V` is level where there is mass,
     and no lower anywhere else.
 
     Args:
-        problem: A `Problem` on finite data, a `Mixture` or an `Interaction`.
+        problem: A `Problem` on finite data, a `Mixture`, `Moments` or an `Interaction`.
         particles: They stand for the distribution.
         weights: Their masses, such as `solution.weights`. The default is `1/M` each.
 
@@ -43,16 +42,18 @@ def first_variation(problem: AnyProblem, particles: PyTree, *, weights: Any = No
 
 
 @compiled
-def own_dual(particles: PyTree, problem: AnyProblem, weights: Array | None) -> Array | None:
+def own_dual(particles: PyTree, problem: Statement, weights: Array | None) -> Array | None:
     """Where there is one, it is all that `V` needs of the particles, so it is computed once."""
-    objective, theta = objective_of(problem, particles), flatten(particles)
-    if isinstance(objective, Examples):
-        return objective.slopes(objective.outputs(theta, weights))
-    objective.first_variation(theta, weights)  # an objective that has none says so now
+    if problem._offers.own_dual:
+        composite = composite_of(problem, particles)
+        return composite.outer.slopes(composite.outputs(flatten(particles), weights))
+    objective_of(problem, particles).first_variation(
+        flatten(particles), weights
+    )  # an objective that has none says so now
     return None
 
 
-def _at(problem: AnyProblem, particles: PyTree, weights: Array | None, dual: Array | None, theta: PyTree) -> Array:
+def _at(problem: Statement, particles: PyTree, weights: Array | None, dual: Array | None, theta: PyTree) -> Array:
     one, theta = one_row(particles), as_arrays("theta", theta)
     first, model = jax.tree.leaves(theta)[0], jax.tree.leaves(one)[0]
     axes = first.shape[: max(first.ndim - model.ndim, 0)]
@@ -63,7 +64,7 @@ def _at(problem: AnyProblem, particles: PyTree, weights: Array | None, dual: Arr
 
 
 @compiled
-def _values(particles: PyTree, problem: AnyProblem, weights: Array | None, dual: Array | None, stack: PyTree) -> Array:
-    objective = objective_of(problem, particles)
+def _values(particles: PyTree, problem: Statement, weights: Array | None, dual: Array | None, stack: PyTree) -> Array:
+    objective: Any = objective_of(problem, particles)
     potential = objective.first_variation(flatten(particles), weights) if dual is None else objective.potential(dual)
     return potential(flatten(stack))[0]

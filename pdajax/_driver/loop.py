@@ -1,7 +1,7 @@
 """The outer loop: one `fori_loop` over any solver's `step`.
 
 Under `jit`, `vmap` or `grad` it is one loop of `num_steps`. Otherwise the same body runs in short blocks, whose
-length is an argument: so Ctrl-C is heard, the bar needs no callback, and another `num_steps` compiles nothing.
+length is an argument: so Ctrl-C is heard, the bar needs no callback, and no other `num_steps` or `tolerance` compiles.
 """
 
 import functools
@@ -18,18 +18,17 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.tree_util import register_dataclass
 
-from pdajax._compile import compiled
-from pdajax._diagnostics.snapshot import judge
+from pdajax._base.compile import compiled
+from pdajax._base.limits import NUMBERS
+from pdajax._base.status import is_frozen
+from pdajax._base.trees import PyTree, choose
+from pdajax._diagnostics.snapshot import verdict
 from pdajax._driver import progress
-from pdajax._driver.stopping import ends_stretch, is_level, is_settled, watch
-from pdajax._limits import NUMBERS
+from pdajax._driver.stopping import ends_stretch, is_level, is_settled, steps_left_in_stretch, watch
 from pdajax._objectives.forms import result_form
 from pdajax._objectives.prepare import objective_of
-from pdajax._problem import AnyProblem
-from pdajax._random import Purpose, key_for
+from pdajax._objectives.statement import Statement
 from pdajax._solvers.state import State
-from pdajax._status import is_frozen
-from pdajax._trees import PyTree, choose, flatten
 
 Metrics = Callable[[PyTree], dict[str, Any]]
 Trace = dict[str, Any]
@@ -44,10 +43,16 @@ TRACE_ENTRIES = 5  # in a row, before the user's metrics: the most that our solv
 class Job:
     """What stays the same through a run."""
 
-    problem: AnyProblem
+    problem: Statement
     solver: Any
     metrics: Metrics | None
-    tolerance: Array | None
+    tolerance: Array | None = None
+    is_valid: Any = None
+
+    @property
+    def stepping(self) -> "Job":
+        """All that a step depends on."""
+        return Job(self.problem, self.solver, self.metrics)
 
 
 def check_trace(job: Job, particles: PyTree, num_steps: int) -> None:
@@ -57,13 +62,16 @@ def check_trace(job: Job, particles: PyTree, num_steps: int) -> None:
     NUMBERS.check("The trace", num_steps, row, advice="It has a row for each of num_steps: resume a shorter run.")
 
 
-def _row(job: Job, state: State, info: Trace) -> Trace:
+@functools.partial(jax.jit, inline=True)  # so that finding the form of its row traces it no second time
+def _step(job: Job, state: State) -> tuple[State, Trace]:
+    """One step, and its row of the trace."""
+    state, info = job.solver.step(job.problem, state)
     extra = {} if job.metrics is None else job.metrics(state.particles)
     if not isinstance(extra, dict):
         raise TypeError(f"metrics must return a dict, got {type(extra).__name__}.")
     if taken := sorted(extra.keys() & info.keys()):
         raise ValueError(f"metrics returns {taken[0]!r}, which the trace has already: choose another name.")
-    return info | extra
+    return watch(job.problem, state), info | extra
 
 
 @custom_vmap
@@ -81,107 +89,103 @@ def _only_if(wanted: Array, change: Callable[[PyTree], PyTree], value: PyTree) -
     return lax.cond(_anywhere(wanted), lambda: choose(wanted, change(value), value), lambda: value)
 
 
-def _looks_done(job: Job, state: State) -> Array:
-    """The cheap half of the test for stopping."""
+@compiled
+def look(state: State, problem: Statement, tolerance: Array, is_last: Array) -> tuple[Array, Array]:
+    """Whether the run has met its tolerance, and its status. That is worked out only if it may stop here."""
+    state, problem, tolerance = lax.stop_gradient((state, problem, tolerance))
+    is_live = ~is_frozen(state.status)
+    is_due = is_live & (tolerance > 0) & ends_stretch(state)
+    level = _only_if(is_due, lambda _: is_level(objective_of(problem, state.particles), state, tolerance), False)
 
-    def level(_: Array) -> Array:
-        theta, objective = lax.stop_gradient(flatten(state.particles)), objective_of(job.problem, state.particles)
-        seen = objective.draw(None, key_for(state.seed, Purpose.VERDICT))
-        known = objective.finite and state.outputs is not None and len(state.outputs) == seen.count
-        outputs = state.outputs if known else seen.measure(theta, state.weights)[1]
-        return is_level(state, job.tolerance * seen.scale(theta, outputs, state.weights))
+    def judged(_: Any) -> tuple[Array, Array]:
+        status, diagnosis = verdict(state, problem)
+        return level & is_settled(diagnosis, tolerance), status
 
-    return _only_if(ends_stretch(state) & ~is_frozen(state.status), level, jnp.bool_(False))
-
-
-def _advance(job: Job, state: State, row: Trace, paused: Array) -> tuple[State, Trace, Array]:
-    """One step, its row of the trace, and whether to pause there. A paused run repeats its last row."""
-
-    @functools.partial(jax.checkpoint, prevent_cse=False)  # a gradient then keeps one state a step, not every update
-    def step(carry: tuple[State, Trace, Array]) -> tuple[State, Trace, Array]:
-        state, info = job.solver.step(job.problem, carry[0])
-        if job.tolerance is None:
-            return state, _row(job, state, info), paused
-        state = watch(job.problem, state)
-        return state, _row(job, state, info), _looks_done(job, state)
-
-    return step((state, row, paused)) if job.tolerance is None else _only_if(~paused, step, (state, row, paused))
+    return _only_if(level | (is_live & is_last), judged, (jnp.bool_(False), state.status))
 
 
-def _blank_row(job: Job, state: State) -> Trace:
-    form = jax.eval_shape(lambda: _row(job, *job.solver.step(job.problem, state)))
-    return jax.tree.map(lambda entry: jnp.zeros(entry.shape, entry.dtype), form)
+def _blank(job: Job, state: State, rows: int | None) -> Trace:
+    """A trace of so many rows, or of as many as suit a block."""
+    form = _step.eval_shape(job.stepping, state)[1]
+    rows = rows or min(max(BLOCK_ENTRIES // sum(entry.size for entry in jax.tree.leaves(form)), 1), BLOCK_STEPS)
+    return jax.tree.map(lambda entry: jnp.zeros((rows, *entry.shape), entry.dtype), form)
 
 
-def _loop(job: Job, state: State, count: Any, rows: int | None, after: Callable[..., Array]) -> Any:
-    """`count` steps, into a trace of `rows` rows. `after(steps, state, paused)` may lift a pause."""
-
-    def body(index: Array, carry: Any) -> Any:
-        state, row, paused, trace = carry
-        state, row, paused = _advance(job, state, row, paused)
-        trace = jax.tree.map(lambda rows, new: lax.dynamic_update_index_in_dim(rows, new, index, 0), trace, row)
-        return state, row, after(index + 1, state, paused, carry[2]), trace
-
-    row = _blank_row(job, state)
-    size = sum(entry.size for entry in jax.tree.leaves(row))
-    rows = rows or min(max(BLOCK_ENTRIES // size, 1), BLOCK_STEPS)
-    trace = jax.tree.map(lambda entry: jnp.zeros((rows, *entry.shape), entry.dtype), row)
-    state, _, paused, trace = lax.fori_loop(0, count, body, (state, row, jnp.bool_(False), trace))
-    return state, paused, trace
+def _written(trace: Trace, index: Array, row: Trace) -> Trace:
+    return jax.tree.map(lambda rows, new: lax.dynamic_update_index_in_dim(rows, new, index, 0), trace, row)
 
 
 @compiled
 def _whole(state: State, job: Job, *, num_steps: int, show: bool) -> tuple[State, Trace]:
-    def after(done: Array, state: State, paused: Array, was_paused: Array) -> Array:
-        if show:
-            progress.report(done, num_steps, state.info["risk"])
-        if job.tolerance is None:
-            return paused
-        return _only_if(paused & ~was_paused, lambda _: is_settled(judge(state, job.problem)[1], job.tolerance), paused)
-
     check_trace(job, state.particles, num_steps)
-    state, _, trace = _loop(job, state, num_steps, num_steps, after)
-    return state, trace
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)  # a gradient then keeps one state a step, not every update
+    def step(carry: tuple[State, Trace, Array]) -> tuple[State, Trace, Array]:
+        state, row = _step(job.stepping, carry[0])
+        has_arrived = job.tolerance is not None and look(state, job.problem, job.tolerance, np.False_)[0]
+        return state, row, jnp.asarray(has_arrived)
+
+    def body(index: Array, carry: Any) -> Any:
+        """A run that has arrived repeats its last row."""
+        state, row, has_arrived = step(carry[0]) if job.tolerance is None else _only_if(~carry[0][2], step, carry[0])
+        if show:
+            progress.report(index + 1, num_steps, state.info["risk"])
+        return (state, row, has_arrived), _written(carry[1], index, row)
+
+    trace = _blank(job, state, num_steps)
+    start = state, jax.tree.map(lambda rows: rows[0], trace), jnp.bool_(False)
+    (state, _, _), trace = lax.fori_loop(0, num_steps, body, (start, trace))
+    return replace(state, status=look(state, job.problem, jnp.zeros_like(state.offset), np.True_)[1]), trace
 
 
 @compiled
-def _block(state: State, job: Job, count: Array) -> tuple[State, Array, Trace]:
-    return _loop(job, state, count, None, lambda done, state, paused, was_paused: paused)
+def _block(state: State, job: Job, count: Array) -> tuple[State, Trace]:
+    def body(index: Array, carry: tuple[State, Trace]) -> tuple[State, Trace]:
+        state, row = _step(job, carry[0])
+        return state, _written(carry[1], index, row)
+
+    return lax.fori_loop(0, count, body, (state, _blank(job, state, None)))
 
 
 def _is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def _in_blocks(job: Job, state: State, num_steps: int, show: bool, padded: bool) -> tuple[State, Trace] | None:
-    """Or `None`, if it turns out that the caller is being traced."""
-    pieces, done, count = [], 0, 1
-    with progress.bar(num_steps, show) as update:
-        while done < num_steps:
-            began, before = time.perf_counter(), state.step
-            state, paused, trace = _block(state, job, np.int32(count))
-            if _is_traced((state, trace)):
-                return None
-            try:
-                trace, paused, taken = jax.device_get(trace), bool(paused), int(state.step) - int(before)
-            finally:
-                jax.block_until_ready(state)  # after Ctrl-C too: a process that exits in mid-block crashes
-            affordable = math.ceil(count * BLOCK_SECONDS / (time.perf_counter() - began))
-            taken = taken if paused else count
-            pieces.append(jax.tree.map(lambda rows, taken=taken: rows[:taken], trace))
-            done += taken
-            update(done, trace["risk"][taken - 1])
-            if is_frozen(int(state.status)) or (paused and is_settled(judge(state, job.problem)[1], job.tolerance)):
-                break
-            count = min(affordable, len(trace["risk"]), num_steps - done)
+def _joined(pieces: list[Trace], num_steps: int, padded: bool) -> Trace:
+    done = sum(len(piece["risk"]) for piece in pieces)
+    padded &= num_steps * sum(rows[0].size for rows in jax.tree.leaves(pieces[0])) <= NUMBERS.most  # if it froze
 
-    padded &= num_steps * sum(rows[0].size for rows in jax.tree.leaves(trace)) <= NUMBERS.most  # if it froze
-
-    def joined(*parts: np.ndarray) -> Array:
+    def join(*parts: np.ndarray) -> Array:
         padding = np.broadcast_to(parts[-1][-1], (padded * (num_steps - done), *parts[-1].shape[1:]))
         return jax.device_put(np.concatenate([*parts, padding]))
 
-    return state, jax.tree.map(joined, *pieces)
+    return jax.tree.map(join, *pieces)
+
+
+def _in_blocks(job: Job, state: State, num_steps: int, show: bool, padded: bool) -> tuple[State, Trace] | None:
+    """Or `None`, if it turns out that the caller is being traced."""
+    tolerance = np.asarray(job.tolerance or 0, state.offset.dtype)
+    pieces, done, count, first = [], 0, 1, int(state.step)
+    with progress.bar(num_steps, show) as update:
+        while True:
+            began = time.perf_counter()
+            state, trace = _block(state, job.stepping, np.int32(count))
+            if _is_traced((state, trace)):
+                return None
+            try:
+                trace = jax.device_get(trace)
+            finally:
+                jax.block_until_ready(state)  # after Ctrl-C too: a process that exits in mid-block crashes
+            affordable = math.ceil(count * BLOCK_SECONDS / (time.perf_counter() - began))
+            pieces.append(jax.tree.map(lambda rows, count=count: rows[:count], trace))
+            update(done := done + count, trace["risk"][count - 1])
+            is_last = np.bool_(done == num_steps or is_frozen(int(state.status)))
+            if tolerance or is_last:
+                has_arrived, status = jax.block_until_ready(look(state, job.problem, tolerance, is_last))
+                if is_last or has_arrived:
+                    return replace(state, status=status), _joined(pieces, num_steps, padded)
+            count = min(affordable, len(trace["risk"]), num_steps - done)
+            count = min(count, steps_left_in_stretch(first + done)) if tolerance else count
 
 
 def run(job: Job, state: State, num_steps: int, show: bool, padded: bool) -> tuple[State, Trace]:
@@ -189,9 +193,7 @@ def run(job: Job, state: State, num_steps: int, show: bool, padded: bool) -> tup
     # Processes would each time the blocks differently, and must all run the same ones.
     at_once = _is_traced((job, state)) or jax.process_count() > 1
     result = None if at_once else _in_blocks(job, state, num_steps, show, padded)
-    state, trace = result or _whole(state, job, num_steps=num_steps, show=show)
+    result = result or _whole(state, job, num_steps=num_steps, show=show)
     if show:
         jax.effects_barrier()
-    if job.solver.is_judged(state):
-        state = replace(state, status=judge(state, job.problem)[0])
-    return state, trace
+    return result

@@ -5,19 +5,19 @@ from typing import Any
 from jax import Array
 from jax.tree_util import Partial
 
-from pdajax._checks import as_scalar, check_count, check_key
+from pdajax._base.checks import as_scalar, check_count, check_key, validating
+from pdajax._base.limits import STEPS
+from pdajax._base.trees import PyTree, Scalar, working_dtype
 from pdajax._driver.adopted import adopt
+from pdajax._driver.advice import warn_of
 from pdajax._driver.loop import Job, Metrics, check_trace, run
-from pdajax._limits import STEPS
-from pdajax._objectives.prepare import predictor_of
-from pdajax._problem import AnyProblem
-from pdajax._solution import Solution
-from pdajax._status import warn_of
-from pdajax._trees import PyTree, Scalar, working_dtype
+from pdajax._objectives.statement import Statement
+from pdajax._solvers.solution import Solution
+from pdajax._solvers.solver import marked
 
 
 def solve(
-    problem: AnyProblem,
+    problem: Statement,
     solver: Any,
     particles: PyTree,
     *,
@@ -30,7 +30,7 @@ def solve(
     """Run a solver in a compiled loop. It works under `jit`, `vmap` and `grad`, and follows the particles' sharding.
 
     Args:
-        problem: What to minimise: a `Problem`, a `Mixture`, an `Interaction` or a `Functional`.
+        problem: What to minimise: a `Problem`, a `Mixture`, `Moments`, an `Interaction` or a `Functional`.
         solver: One of ours, or your own object with `init(problem, particles, *, key) -> state` and
             `step(problem, state) -> (state, info)`.
         particles: Where to start, stacked on axis 0, as `init_particles` gives them.
@@ -62,7 +62,7 @@ def solve(
 
 
 def solve_briefly(
-    problem: AnyProblem, solver: Any, particles: PyTree, *, num_steps: int, key: Array, tolerance: Scalar | None
+    problem: Statement, solver: Any, particles: PyTree, *, num_steps: int, key: Array, tolerance: Scalar | None
 ) -> Solution:
     """`solve`, outside `jit`, with a trace that ends where the run does. So a `num_steps` not reached costs nothing."""
     _check_length(num_steps)
@@ -73,7 +73,7 @@ def solve_briefly(
 
 
 def resume(
-    problem: AnyProblem,
+    problem: Statement,
     solver: Any,
     state: Any,
     *,
@@ -85,8 +85,8 @@ def resume(
     """Take `num_steps` more steps from `solution.state`, exactly as if the run had never stopped.
 
     The other arguments are those of `solve`. The trace holds the new steps only. A run that ended as
-    `DIVERGED` or `HISTORY_FULL` stays frozen. A state that has lost its `dual`, as a pickled estimator's has, gets
-    the loss's slopes at its own predictions.
+    `DIVERGED`, `HISTORY_FULL` or `INVALID` stays frozen. A state that has lost its `dual`, as a pickled estimator's
+    has, gets the loss's slopes at its own predictions.
 
     Example:
         ```python
@@ -112,22 +112,24 @@ def _check_length(num_steps: int) -> None:
     STEPS.check("num_steps", num_steps)
 
 
-def _job(problem: AnyProblem, solver: Any, particles: PyTree, metrics: Any, tolerance: Any) -> tuple[Job, PyTree]:
-    problem, particles, adopted = adopt(problem, solver, particles)
+def _job(problem: Statement, solver: Any, particles: PyTree, metrics: Any, tolerance: Any) -> tuple[Job, PyTree]:
     if metrics is not None and not isinstance(metrics, Partial):
         metrics = Partial(metrics)
-    if tolerance is not None:
-        tolerance = as_scalar("tolerance", tolerance, working_dtype(particles))
-    return Job(problem, adopted, metrics, tolerance), particles
+    with validating() as is_valid:
+        problem, particles, adopted = adopt(problem, solver, particles)
+        if tolerance is not None:
+            tolerance = as_scalar("tolerance", tolerance, working_dtype(particles))
+    return Job(problem, adopted, metrics, tolerance, is_valid()), particles
 
 
 def _finish(job: Job, solver: Any, state: Any, num_steps: int, progress: bool, *, padded: bool) -> Solution:
-    state, trace = run(job, job.solver.enter(job.problem, state), int(num_steps), bool(progress), padded)
-    warn_of(state.status, state.step, solver=solver, problem=job.problem, risk=state.info["risk"])
+    state = marked(job.solver.enter(job.problem, state), job.is_valid)
+    state, trace = run(job, state, int(num_steps), bool(progress), padded)
+    warn_of(state, solver, job.problem._offers)
     return Solution(
         particles=state.particles,
         state=job.solver.leave(state),
         status=state.status,
         trace=trace,
-        _neuron=predictor_of(job.problem),
+        _neuron=job.problem._predictor(),
     )

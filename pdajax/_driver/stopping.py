@@ -11,11 +11,16 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from pdajax._base.random import Purpose, key_for
+from pdajax._base.trees import flatten
 from pdajax._diagnostics.status import TOLERANCE, Diagnosis
-from pdajax._problem import AnyProblem
+from pdajax._objectives.objective import Objective
+from pdajax._objectives.statement import Statement
 from pdajax._solvers.state import STRETCHES, State
 
 JITTER = TOLERANCE / 2  # of the scale. Finite steps and jumps can keep this much unsettled, however long the run
+LEARNT = 0.01  # of the scale. A network that gains less than this on a constant may be on a plateau,
+PATIENCE = 10_000  # and is given this many steps to leave it
 
 
 def _place_in_stretch(t: Array) -> tuple[Array, Array]:
@@ -24,24 +29,44 @@ def _place_in_stretch(t: Array) -> tuple[Array, Array]:
     return (t - 1) % (power_of_two // STRETCHES), power_of_two // STRETCHES
 
 
-def watch(problem: AnyProblem, state: State) -> State:
-    """Add this step's energy to the record."""
+def steps_left_in_stretch(done: int) -> int:
+    """The same stretches, on the host. A stretch that has just ended is followed by a whole one."""
+    length = (1 << (max(done, STRETCHES).bit_length() - 1)) // STRETCHES
+    return length - done % length
+
+
+def watch(problem: Statement, state: State) -> State:
+    """Add this step's energy to the record, where 0 means that there is none yet."""
     energy, past = state.info["risk"] + problem.lambda1 * state.info["regularizer"], state.record.energies
     place, _ = _place_in_stretch(state.step)
-    energies = jnp.where(place == 0, jnp.roll(past, 1), past)
     mean = jnp.where(place == 0, energy, past[0] + (energy - past[0]) / (place + 1).astype(past.dtype))
-    return replace(state, record=state.record._replace(energies=lax.stop_gradient(energies.at[0].set(mean))))
+    mean = jnp.where(mean == 0, jnp.finfo(past.dtype).tiny, mean)
+    energies = jnp.concatenate([mean[None], jnp.where(place == 0, past[:-1], past[1:])])
+    return replace(state, record=state.record._replace(energies=lax.stop_gradient(energies)))
 
 
 def ends_stretch(state: State) -> Array:
     place, length = _place_in_stretch(state.step)
-    return place + 1 == length
+    return (state.step > 0) & (place + 1 == length)
 
 
-def is_level(state: State, allowed: Any) -> Array:
-    """Whether the energy has changed by less than is allowed, at the problem's own temperature."""
-    energies = state.record.energies
-    return (jnp.abs(energies[-1] - energies[0]) <= allowed) & (energies[-1] != 0)
+def _hidden(seen: Any, outputs: Any, state: State) -> Array:
+    """A standard error of the difference between two stretches' mean risks on batches. The older is half as long."""
+    rows_seen = len(state.outputs) * _place_in_stretch(state.step)[1].astype(outputs.dtype)
+    return seen.risk_error(outputs) * jnp.sqrt(3 * seen.count / rows_seen)
+
+
+def is_level(objective: Objective, state: State, tolerance: Any) -> Array:
+    """Whether the energy has changed by less than is allowed, with all that batches could hide, and off any plateau."""
+    theta, seen = flatten(state.particles), objective.draw(None, key_for(state.seed, Purpose.VERDICT))
+    on_batches = state.outputs is not None and objective.is_larger_than(len(state.outputs))
+    is_known = not objective.offers.dual or (state.outputs is not None and not on_batches)
+    outputs = state.outputs if is_known else seen.measure(theta, state.weights)[1]
+    energies, scale = state.record.energies, seen.scale(theta, outputs, state.weights)
+    change = jnp.abs(energies[-1] - energies[0]) + (_hidden(seen, outputs, state) if on_batches else 0)
+    gain = seen.gain_over_constant(outputs)
+    has_learnt = True if gain is None else (gain > LEARNT * scale) | (state.step >= PATIENCE)
+    return (change <= tolerance * scale) & (energies[-1] != 0) & has_learnt
 
 
 def is_settled(diagnosis: Diagnosis, tolerance: Any) -> Array:

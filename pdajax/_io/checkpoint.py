@@ -18,11 +18,11 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding
 
+from pdajax._base.trees import PyTree
 from pdajax._io.archives import DAMAGE, check_sums, read_array
 from pdajax._io.atomic import atomic_write
 from pdajax._io.migrations import FORMAT, Parts, migrated
-from pdajax._solution import Solution
-from pdajax._trees import PyTree
+from pdajax._solvers.solution import Solution
 
 MANIFEST = "__pdajax__"
 

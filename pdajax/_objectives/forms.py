@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 
-from pdajax._trees import PyTree
+from pdajax._base.trees import PyTree
 
 
 def one_row(tree: PyTree, dtype: Any = None) -> PyTree:
@@ -24,3 +24,25 @@ def _call(function: Any, *arguments: PyTree) -> Any:
 def result_form(function: Any, *arguments: PyTree) -> Any:
     """It is cached, so a second solve doesn't trace the user's functions again."""
     return _call.eval_shape(function, *arguments)
+
+
+def check_real(name: str, result: PyTree) -> None:
+    if any(leaf.dtype.kind == "c" for leaf in jax.tree.leaves(result)):
+        raise ValueError(
+            f"The {name} returns complex numbers, but must return real ones. For a vector of both parts, return "
+            "jnp.stack([value.real, value.imag]), and stack any targets likewise."
+        )
+
+
+def checked_form(name: str, function: Any, *arguments: PyTree, of: str = "particles") -> Any:
+    try:
+        result = result_form(function, *arguments)
+    except (TypeError, ValueError, IndexError, KeyError) as error:
+        raise ValueError(f"The {name} can't take {of} of shape {shapes(arguments[0])}: {error}") from error
+    check_real(name, result)
+    return result
+
+
+def check_scalar(name: str, function: Any, *arguments: PyTree, of: str = "particles") -> None:
+    if (shape := shapes(checked_form(name, function, *arguments, of=of))) != ():
+        raise ValueError(f"The {name} must return a scalar, but gave shape {shape}.")

@@ -1,17 +1,56 @@
 """A `Functional`, of whose first variation only the gradient at the particles is known: `M·∂F/∂θᵣ`."""
 
-from typing import Any, NoReturn
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NoReturn
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import register_dataclass
 
+from pdajax._base.trees import PyTree, Scalar, working_dtype
+from pdajax._objectives.forms import check_scalar
 from pdajax._objectives.objective import Field, Objective
+from pdajax._objectives.statement import Offers, Statement, squared_norm
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Functional(Statement):
+    """Any risk that can be differentiated. The other attributes are those of `Problem`.
+
+    Attributes:
+        energy: The risk, as a function of all the particles, stacked on axis 0. It must not depend on their order.
+
+    Example:
+        ```python
+        spread = pdajax.Functional(energy=lambda particles: (particles.var() - 4) ** 2, lambda1=1e-2, lambda2=1e-2)
+        ```
+    """
+
+    energy: Callable[[PyTree], Array]
+    lambda1: Scalar = 0
+    lambda2: Scalar
+    regularizer: Callable[[PyTree], Scalar] = squared_norm
+    domain: PyTree = None
+
+    _functions: ClassVar[tuple[str, ...]] = ("energy",)
+
+    @property
+    def _offers(self) -> Offers:
+        return Offers(first_variation=False, convex=False)
+
+    def _checked(self, particles: PyTree) -> dict[str, Any]:
+        dtype = working_dtype(particles)
+        check_scalar("energy", self.energy, jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, dtype), particles))
+        return {}
+
+    def _objective(self, like: PyTree) -> Objective:
+        return Opaque(self, like)
 
 
 class Opaque(Objective):
-    convex = has_first_variation = False
-
     def measure(self, theta: Array, weights: Array | None = None) -> tuple[Array, None]:
         assert weights is None
         return jnp.asarray(self.problem.energy(self.shaped(theta)), theta.dtype), None
@@ -24,7 +63,7 @@ class Opaque(Objective):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError(
             "This needs the first variation, which a Functional doesn't give: "
-            "state the objective as a Problem, a Mixture or an Interaction."
+            "state the objective as a Problem, a Mixture, Moments or an Interaction."
         )
 
     first_variation = second_variation = _refuse

@@ -1,41 +1,84 @@
 """An `Interaction`, whose first variation is `V(θ) = E k(θ, θ′) + U(θ) + λ₁·r(θ)`."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.tree_util import register_dataclass
 
-from pdajax._checks import concrete
-from pdajax._compile import compiled
+from pdajax._base.checks import require
+from pdajax._base.compile import compiled
+from pdajax._base.trees import STATIC, PyTree, Scalar, flatten, unflatten, working_dtype
+from pdajax._objectives.forms import check_scalar, one_row
 from pdajax._objectives.objective import Field, Objective, Potential, mean_over
+from pdajax._objectives.statement import Offers, Statement, squared_norm
 from pdajax._objectives.tiles import Pairwise, map_points, on_pairs, sum_tiles, tile_rows
-from pdajax._problem import Interaction
-from pdajax._trees import PyTree, flatten, unflatten
 
 WEAK = 0.1  # of a thermal force, λ₂ over a thermal move. At 0.5, near misses on a line still stall the run
 FEW = 64  # particles: enough for the size of the risk, at a cost that no step would notice
 
 
-@compiled
-def _is_singular(particles: PyTree, problem: Interaction) -> Array:
-    return Pairs(problem, particles).is_singular(flatten(particles))
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Interaction(Statement):
+    """Particles that act on one another in pairs. The risk is `½·E k(θ, θ′) + E U(θ)`, for independent θ and θ′.
 
+    Pairs that coincide count, unless `k` is infinite there. The other attributes are those of `Problem`.
 
-def refuse_singular(problem: Interaction, particles: PyTree, user: str) -> None:
-    """A point mass has infinite energy under such a kernel. Inside `jit` this can't be known in time to raise."""
-    if concrete(_is_singular(particles, problem)):
-        raise ValueError(
+    Attributes:
+        kernel: `k(θ, θ′)` for two particles. Returns a scalar, and is symmetric.
+        potential: `U(θ)` for one particle, if there is one.
+        convex: Your word that the risk is convex in the distribution, as it is for a positive definite kernel.
+            A lower bound rests on it.
+
+    Example:
+        ```python
+        gas = pdajax.Interaction(kernel=lambda a, b: -jnp.log(abs(a - b)), potential=lambda a: a**2 / 4, lambda2=1e-3)
+        ```
+    """
+
+    kernel: Callable[[PyTree, PyTree], Array]
+    potential: Callable[[PyTree], Array] | None = None
+    convex: bool = field(default=False, metadata=STATIC)
+    lambda1: Scalar = 0
+    lambda2: Scalar
+    regularizer: Callable[[PyTree], Scalar] = squared_norm
+    domain: PyTree = None
+
+    _functions: ClassVar[tuple[str, ...]] = "kernel", "potential"
+
+    @property
+    def _offers(self) -> Offers:
+        return Offers(convex=self.convex, kernel=True)
+
+    def _checked(self, particles: PyTree) -> dict[str, Any]:
+        one = one_row(particles, working_dtype(particles))
+        check_scalar("kernel", self.kernel, one, one)
+        if self.potential is not None:
+            check_scalar("potential", self.potential, one)
+        return {}
+
+    def _objective(self, like: PyTree) -> Objective:
+        return Interacting(self, like)
+
+    def _check_masses(self, particles: PyTree, user: str) -> None:
+        """A point mass has infinite energy under a kernel with a pole."""
+        message = (
             f"{user} gives particles masses, so it needs a kernel that is finite where two of them meet, and this "
             "one is not. MFLD and GradientDescent take it as it is; or smooth it."
         )
+        require(lambda is_singular: ~is_singular, _is_singular(particles, self), message=lambda *_: message)
 
 
-class Pairs(Objective):
-    def __init__(self, problem: Interaction, like: PyTree) -> None:
-        super().__init__(problem, like)
-        self.convex = problem.convex
+@compiled
+def _is_singular(particles: PyTree, problem: Interaction) -> Array:
+    return Interacting(problem, particles).is_singular(flatten(particles))
 
+
+class Interacting(Objective):
     def kernel(self, a: Array, b: Array) -> Array:
         """`k` for two rows."""
 
@@ -119,7 +162,11 @@ class Pairs(Objective):
     def second_variation(self, points: Array, outputs: Any) -> Array:
         return on_pairs(self._pair, points, points)[0]
 
-    def stiffness(self, theta: Array, weights: Array | None = None) -> Array:
+    def cancelled(self, points: Array) -> Array:
+        """A kernel and a potential that both grow may cancel."""
+        return self.external(points)[0] + self.lambda1 * self.penalties(points)
+
+    def risk_scale(self, theta: Array, outputs: Any, weights: Array | None = None) -> Array:
         if weights is None:
             theta = theta[:: -(-len(theta) // FEW)]
-        return super().stiffness(theta, weights)
+        return super().risk_scale(theta, outputs, weights)

@@ -9,20 +9,23 @@ masses, with `None` for `1/M` each.
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from pdajax._problem import squared_norm
-from pdajax._space import Space
-from pdajax._trees import PyTree, cast_like, flatten, unflatten, unwrap
+from pdajax._base.trees import PyTree, cast_like, flatten, unflatten, unwrap
+from pdajax._geometry.space import Space
+from pdajax._objectives.statement import Offers, squared_norm
 
 Potential = Callable[[Array], tuple[Array, Array]]  # points ↦ the value and the tangent gradient at each
 
 SHRINKAGE = 0.1  # of the particles' spread: an error that anyone would call plain
-OFF_CENTRE = 1e-3  # of their mean: so that particles which have all met at one point still move, by more than rounding
+OFF_CENTRE = 1e-3  # of the same, by which they are shifted too: some risks feel nothing but their mean
+RESOLUTION = 32  # units in the last place of θ. Particles that have all met at one point are told apart no finer
+RUNGS = 2.0 ** np.arange(-12, 3)  # multiples of Newton's step on a regulariser, which is exact only for a parabola
 
 
 class Field(NamedTuple):
@@ -42,12 +45,9 @@ def mean_over(values: Array, weights: Array | None) -> Array:
 class Objective(abc.ABC):
     """A prepared problem, for particles shaped as `like`. It lives inside one traced function."""
 
-    finite: ClassVar[bool] = True  # false for a stream, which only `draw` and `sample` can compute with
-    has_first_variation: ClassVar[bool] = True  # false if only its gradient is known, and weights mean nothing
-    convex = True  # whether the risk is known to be convex in the distribution
-
     def __init__(self, problem: Any, like: PyTree) -> None:
         self.problem, self.like = problem, like
+        self.offers: Offers = problem._offers
         self.lambda1, self.lambda2 = problem.lambda1, problem.lambda2
         self.space = Space(problem.domain, like)
         self.free_mass = getattr(problem, "free_mass", False)
@@ -77,6 +77,37 @@ class Objective(abc.ABC):
         """An estimate from about `size` examples, or all of them, never asking a stream for more than its size."""
         return self.draw(size, key)
 
+    def is_larger_than(self, size: int) -> bool:
+        """Whether a `sample` of this size would leave examples out."""
+        return False
+
+    def risk_error(self, outputs: Any) -> Array:
+        """The standard error of the risk, if these examples are a sample."""
+        return jnp.zeros_like(self.lambda1)
+
+    def gain_over_constant(self, outputs: Any) -> Array | None:
+        """How much the risk owes to telling the examples apart, if that means anything."""
+        return None
+
+    def envelope(self, outputs: Any) -> tuple[Array, Array] | None:
+        """If the risk may have kinks, what `enveloped` needs to make a smooth one that is never above it."""
+        return None
+
+    def enveloped(self, dual: Array, softness: Array) -> "Objective":
+        return self
+
+    def largest_fall(self, promised: Array) -> Array:
+        """The most that the energy can fall, if its tangent promises this."""
+        return promised
+
+    def cancelled(self, points: Array) -> Array:
+        """The size of any terms that may have cancelled in `V` at these points, and left their rounding."""
+        return jnp.zeros_like(points[:, 0])
+
+    def leads(self, theta: Array, weights: Array, count: int, key: Array) -> Potential | None:
+        """A function of `count` points, whose minima are where the data suggest looking for those of `V`."""
+        return None
+
     def felt_field(self, theta: Array, thermal_move: Array) -> Field:
         """`field`, for a sampler whose moves have this length: without spikes in the force that are narrower."""
         return self.field(theta)
@@ -96,7 +127,7 @@ class Objective(abc.ABC):
     def penalties(self, theta: Array) -> Array:
         """`r(θ)` for each row."""
         if self.has_gaussian_prior:
-            return jnp.sum(jnp.where(self.space.periodic[None], 0, theta) ** 2, axis=1)
+            return jnp.sum(jnp.where(self.space.penalised[None], theta, 0) ** 2, axis=1)
         return jnp.asarray(jax.vmap(self.problem.regularizer)(self.shaped(theta)), theta.dtype)
 
     def energy(self, theta: Array, weights: Array | None = None) -> Array:
@@ -112,7 +143,7 @@ class Objective(abc.ABC):
         """μ, the curvature of `λ₁·r`. For a user's `r`, the slope of `∇r` against θ across the particles."""
         if self.has_gaussian_prior:
             return jnp.asarray(2 * self.lambda1)
-        centred = theta - theta.mean(axis=0, keepdims=True)
+        centred = self.space.offsets(theta)
         slope = jnp.sum(centred * jax.grad(lambda theta: self.penalties(theta).sum())(theta)) / jnp.sum(centred**2)
         return self.lambda1 * jnp.maximum(jnp.nan_to_num(slope, posinf=0.0), 0)
 
@@ -125,25 +156,39 @@ class Objective(abc.ABC):
         """What temperature adds to the lowest energy, in a quadratic well: `λ₂/2` for each direction."""
         return self.space.dimension * self.lambda2 / 2
 
-    def penalty_excess(self, theta: Array, weights: Array | None = None) -> Array:
-        """`λ₁·E r` above the lowest value of `λ₁·r` in sight, so that a constant in `r` counts for nothing."""
-        penalties = self.penalties(theta)
-        lowest = jnp.fmin(penalties.min(), self.penalties(self.space.project(0 * theta[:1]))[0])
-        lowest = jnp.zeros_like(lowest) if self.free_mass else jnp.where(jnp.isfinite(lowest), lowest, penalties.min())
-        rounding = jnp.finfo(theta.dtype).eps * jnp.abs(lowest)
-        return self.lambda1 * jnp.maximum(mean_over(penalties - lowest, weights), rounding)
+    def _lowest_penalty(self, theta: Array) -> Array:
+        """The lowest `r` in sight: at a particle, or down the slope from the lowest of them."""
+        if self.has_gaussian_prior:
+            return self.penalties(self.space.project(0 * theta[:1]))[0]
+        penalties, slope_of = self.penalties(theta), jax.grad(lambda at: self.penalties(at).sum())
+        lowest = (jnp.arange(len(theta)) == penalties.argmin()).astype(theta.dtype)[None] @ theta
+        slope, bend = jax.linearize(slope_of, lowest)
+        newton = jnp.sum(slope**2) / jnp.sum(slope * bend(slope))
+        by_spread = jnp.sqrt(jnp.mean(self.space.offsets(theta) ** 2) / jnp.sum(slope**2))  # where it doesn't curve
+        step = jnp.where(jnp.isfinite(newton) & (newton > 0), newton, by_spread)
+        tried = self.penalties(self.space.project(lowest - step * RUNGS[:, None].astype(theta.dtype) * slope))
+        return jnp.minimum(penalties.min(), jnp.where(jnp.isfinite(tried), tried, jnp.inf).min())
 
-    def stiffness(self, theta: Array, weights: Array | None = None) -> Array:
-        """What the risk's curvature charges for drawing the particles a tenth of the way to their mean."""
-        inward = self.space.tangent(theta, (1 - OFF_CENTRE) * theta.mean(axis=0, keepdims=True) - theta)
-        shares = jnp.array([0, SHRINKAGE, 2 * SHRINKAGE], theta.dtype)
-        risks = lax.map(lambda share: self.measure(self.space.project(theta + share * inward), weights)[0], shares)
+    def penalty_excess(self, theta: Array, weights: Array | None = None) -> Array:
+        """`λ₁·E r` above its lowest value, so that a constant in `r` counts for nothing."""
+        lowest = jnp.zeros((), theta.dtype) if self.free_mass else self._lowest_penalty(theta)
+        rounding = jnp.finfo(theta.dtype).eps * jnp.abs(lowest)
+        return self.lambda1 * jnp.maximum(mean_over(self.penalties(theta) - lowest, weights), rounding)
+
+    def risk_scale(self, theta: Array, outputs: Any, weights: Array | None = None) -> Array:
+        """What the risk's curvature charges for drawing the particles a tenth of the way to their centre."""
+        offsets, finest = self.space.offsets(theta), RESOLUTION * jnp.finfo(theta.dtype).eps * jnp.abs(theta)
+        shift = OFF_CENTRE * offsets.std(axis=0, keepdims=True) + finest.mean(axis=0, keepdims=True)
+        inward = self.space.tangent(theta, shift - SHRINKAGE * offsets)
+        multiples = jnp.arange(3, dtype=theta.dtype)
+        risks = lax.map(lambda times: self.measure(self.space.project(theta + times * inward), weights)[0], multiples)
         bend, rounding = (risks[0] - risks[1]) + (risks[2] - risks[1]), jnp.finfo(theta.dtype).eps * risks[0]
         return jnp.nan_to_num(jnp.maximum(jnp.abs(bend) / 2, jnp.abs(rounding)), posinf=0.0)
 
     def scale(self, theta: Array, outputs: Any, weights: Array | None = None) -> Array:
         """The size of the energy, which errors in the objective are held against.
 
-        A constant in the risk or the regulariser leaves it alone, and it is multiplied as the objective is.
+        It is multiplied as the objective is. A constant in the risk or the regulariser leaves it alone, and so do
+        the origin and the units of θ.
         """
-        return self.stiffness(theta, weights) + self.penalty_excess(theta, weights) + self.heat
+        return self.risk_scale(theta, outputs, weights) + self.penalty_excess(theta, weights) + self.heat

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdajax._trees import PyTree, length, working_dtype
+from pdajax._base.trees import PyTree, length, working_dtype
 
 Pairwise = Callable[[PyTree, PyTree], Any]
 

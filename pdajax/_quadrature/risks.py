@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdajax._limits import NEWTON_OUTPUTS
+from pdajax._base.limits import NEWTON_OUTPUTS
+from pdajax._base.trees import PyTree
 from pdajax._objectives.prepare import objective_of
+from pdajax._objectives.statement import Statement
 from pdajax._objectives.tiles import TILE_ENTRIES, sum_tiles
-from pdajax._problem import Interaction, Mixture, Problem
-from pdajax._trees import PyTree
 
 MOST_ENTRIES = 2**26  # in a kernel's factor: half a gigabyte
 KERNEL_ERROR = 1e-9  # that the factor may leave, as a share of λ₂
@@ -21,7 +21,7 @@ ROUNDING = 1e-12  # as a share of the kernel's largest value
 class OnExamples(NamedTuple):
     """An objective that has a dual of its own."""
 
-    problem: Problem | Mixture
+    problem: Statement
     like: PyTree
     points: Array
 
@@ -30,7 +30,7 @@ class OnExamples(NamedTuple):
         return objective_of(self.problem, self.like)
 
     def first_dual(self, z: Array) -> Array:
-        return self.objective.first_dual(z)
+        return self.objective.outer.first_dual(z)
 
     def potential(self, dual: Array) -> Array:
         return self.objective.potential(dual)(self.points)[0]
@@ -39,7 +39,7 @@ class OnExamples(NamedTuple):
         return self.objective.measure(self.points, mass)
 
     def slopes(self, z: Array) -> Array:
-        return self.objective.slopes(z)
+        return self.objective.outer.slopes(z)
 
     def stiffness(self, mass: Array, z: Array, dual: Array) -> Array:
         """`ℓ″·Cov(h)/n`, which is `−λ₂` times the derivative of the slopes in the dual.
@@ -50,20 +50,20 @@ class OnExamples(NamedTuple):
 
         def moments(tile: tuple[Array, Array], fresh: Array) -> tuple[Array, Array, Array]:
             share = fresh * tile[1]
-            left = objective.features(tile[0], z).reshape(-1, n)
-            right = jax.vmap(objective.weighted)(objective.features(tile[0], -dual)).reshape(-1, n)
+            left = objective.changes(tile[0], z).reshape(-1, n)
+            right = jax.vmap(objective.outer.weighted)(objective.changes(tile[0], -dual)).reshape(-1, n)
             return left.T @ (share[:, None] * right), share @ left, share @ right
 
         zero = jnp.zeros((n, n)), jnp.zeros(n), jnp.zeros(n)
         products, left, right = sum_tiles(moments, (self.points, mass), max(TILE_ENTRIES // n, 1), zero)
         covariance = (products - jnp.outer(left, right)).reshape(*z.shape, n)
-        return jax.vmap(objective.bend(z), -1, -1)(covariance).reshape(n, n) / len(z)
+        return jax.vmap(objective.outer.bend(z), -1, -1)(covariance).reshape(n, n) / len(z)
 
 
 class OnPairs(NamedTuple):
     """An `Interaction`, as `½‖E φ(θ)‖² + E linear(θ)`. Its outputs are `E φ`, and so are its slopes."""
 
-    problem: Interaction
+    problem: Statement
     like: PyTree
     points: Array
     features: Any  # φ, with a column for each point
@@ -95,16 +95,16 @@ Risk = OnExamples | OnPairs
 
 
 @jax.jit
-def _kernel(problem: Interaction, like: PyTree, points: Array, others: Array) -> Array:
-    return jax.vmap(objective_of(problem, like).kernel)(points, jnp.broadcast_to(others, points.shape))
+def _kernel(problem: Statement, like: PyTree, points: Array, others: Array) -> Array:
+    return jax.vmap(problem._objective(like).kernel)(points, jnp.broadcast_to(others, points.shape))
 
 
 @jax.jit
-def _external(problem: Interaction, like: PyTree, points: Array) -> Array:
-    return objective_of(problem, like).external(points)[0]
+def _external(problem: Statement, like: PyTree, points: Array) -> Array:
+    return problem._objective(like).external(points)[0]
 
 
-def on_pairs(problem: Interaction, like: PyTree, points: Array) -> OnPairs:
+def on_pairs(problem: Statement, like: PyTree, points: Array) -> OnPairs:
     """Factor the kernel, by Cholesky's method with the largest pivot first.
 
     The risk is convex exactly when `k(a, b) − k(a, c) − k(c, b) + k(c, c)` is positive semi-definite, for any one

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import register_dataclass
 
-from pdajax._checks import as_scalar
+from pdajax._base.checks import as_scalar
+from pdajax._base.trees import Scalar, row_dots, safe_sqrt
 from pdajax._samplers.sampler import Pace, Sampler
 from pdajax._samplers.step_rule import quiet_step
 from pdajax._samplers.target import Chain, Point, Target, Trip, travel
-from pdajax._trees import Scalar, row_dots, safe_sqrt
 
 LEAST_DAMPING = 0.01  # the velocity is forgotten within a hundred updates, even where nothing confines the particles
 STRONG_DAMPING = 0.5  # and this forgets it within two
@@ -62,7 +62,9 @@ class KineticLangevin(Sampler):
         if self.friction is not None:
             return Pace(step, self.friction * step)
         # A Gaussian of the particles' variance has the curvature τ/variance, whatever it is that holds them.
-        by_spread = jnp.sqrt(target.temperature / (theta.var(axis=0).mean() + jnp.finfo(theta.dtype).tiny))
+        by_spread = jnp.sqrt(
+            target.temperature / (jnp.mean(target.space.offsets(theta) ** 2) + jnp.finfo(theta.dtype).tiny)
+        )
         least = jnp.clip(jnp.nan_to_num(3 * by_spread * step), LEAST_DAMPING, STRONG_DAMPING)
         return Pace(step, lax.stop_gradient(jnp.maximum(target.friction * jnp.sqrt(target.confinement) * step, least)))
 

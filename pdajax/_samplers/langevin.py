@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from pdajax._base.trees import Scalar, safe_sqrt
 from pdajax._samplers.sampler import Pace, Sampler
 from pdajax._samplers.step_rule import quiet_step
 from pdajax._samplers.target import Chain, Point, Target, Trip, travel
-from pdajax._trees import Scalar, safe_sqrt
 
 ACCURATE = 0.1  # η·Λ at which the variance along that curvature is 5% too large
 STABLE = 0.5  # a quarter of the η·Λ at which the update diverges

@@ -9,10 +9,10 @@ from jax import Array
 from jax.scipy.special import log_ndtr
 from jax.tree_util import register_dataclass
 
-from pdajax._random import normal_like
+from pdajax._base.random import normal_like
+from pdajax._base.trees import per_row, row_dots, safe_sqrt
 from pdajax._samplers.sampler import Pace, Sampler
 from pdajax._samplers.target import Chain, Point, Target, travel
-from pdajax._trees import per_row, row_dots, safe_sqrt
 
 HOPELESS = -1000.0  # a log acceptance ratio that no sensible step gives
 REACH = 0.8  # η·Λ·p^⅓. With that power of p the acceptance rate is the same in any dimension: about 80% on a Gaussian

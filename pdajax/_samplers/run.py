@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdajax._random import normal_like
+from pdajax._base.random import normal_like
+from pdajax._base.trees import choose
 from pdajax._samplers.sampler import Pace, Sampler, at_step, step_keys
 from pdajax._samplers.step_rule import measure_noise, probe, probes_due, relaxed, review
 from pdajax._samplers.target import Chain, Point, Target
-from pdajax._trees import choose
 
 
 class Moved(NamedTuple):

@@ -8,11 +8,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
-from pdajax._checks import as_schedule, check_count
-from pdajax._limits import NUMBERS
-from pdajax._random import subkey
+from pdajax._base.checks import as_schedule, check_count
+from pdajax._base.limits import NUMBERS
+from pdajax._base.random import subkey
+from pdajax._base.trees import STATIC, Scalar, Schedule, wrap_callables
 from pdajax._samplers.target import Chain, Point, Target, Trip
-from pdajax._trees import STATIC, Scalar, Schedule, wrap_callables
 
 
 class Pace(NamedTuple):

@@ -8,8 +8,8 @@ halves the step.
 import jax.numpy as jnp
 from jax import Array, lax
 
+from pdajax._base.trees import row_dots
 from pdajax._samplers.target import Chain, Point, Target, Trip
-from pdajax._trees import row_dots
 
 FIRST_PROBES = 8  # power iterations from a random direction; later, one keeps up
 PROBE_LENGTH = 0.25  # as a share of a typical move, √(τ/Λ)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from pdajax._random import normal_beside
-from pdajax._space import Space
-from pdajax._trees import Scalar, row_dots, safe_sqrt
-from pdajax.domains import Transport
+from pdajax._base.random import normal_beside
+from pdajax._base.trees import Scalar, row_dots, safe_sqrt
+from pdajax._geometry.domain import Transport
+from pdajax._geometry.space import Space
 
 
 class Point(NamedTuple):

@@ -8,15 +8,16 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from pdajax._base.trees import Scalar, row_dots
 from pdajax._objectives.objective import Objective
 from pdajax._samplers.run import Moved
 from pdajax._samplers.target import Point
-from pdajax._trees import Scalar
 
-# From `Pairs.points` to a second opinion of V at each, and each jump's cost.
+# From `Jumps.points` to a second opinion of V at each, and each jump's cost.
 Confirm = Callable[[Array], tuple[Array, Scalar]]
 
 GROUP_SIZE = 32  # particles to each pair that may jump, so that one step moves little of the mass
@@ -26,7 +27,32 @@ JITTER = 1e-3  # of the jump: a copy lands that far short. Exact ones never part
 FREE_UPDATES = 800  # early on the other particles soon absorb a jump, so its cost is charged only bit by bit
 
 
-class Pairs(NamedTuple):
+@jax.custom_jvp
+def undifferentiated(theta: Array) -> Array:
+    """The particles, for a solver that was asked for jumps."""
+    return theta
+
+
+@undifferentiated.defjvp
+def _refuse_derivative(*_: Any) -> Any:
+    raise ValueError(
+        "Birth–death moves mass between wells in jumps, which have no derivative, so a gradient through this solver "
+        "would miss that mass. Pass birth_death=False, or for PDA rescue=False."
+    )
+
+
+@jax.custom_jvp
+def infinite_under_grad(points: Array) -> Array:
+    """A cost of 0, which forbids every jump in a run that is being differentiated."""
+    return jnp.zeros((), points.dtype)
+
+
+@infinite_under_grad.defjvp
+def _forbid_jumps(primals: Any, _: Any) -> tuple[Array, Array]:
+    return jnp.full((), jnp.inf, primals[0].dtype), jnp.zeros((), primals[0].dtype)
+
+
+class Jumps(NamedTuple):
     """From each group of particles, the highest and the lowest."""
 
     dying: Array  # a row for each pair, with a 1 at that particle
@@ -38,7 +64,7 @@ def pair_count(theta: Array) -> int:
     return min(max(len(theta) // GROUP_SIZE, 1), MOST_PAIRS)
 
 
-def explained_by_heat(objective: Objective, pairs: Pairs, gradient: Array) -> Array:
+def explained_by_heat(objective: Objective, pairs: Jumps, gradient: Array) -> Array:
     """How far, over τ, the highest of `M` potentials may lie above the lowest at equilibrium.
 
     In one quadratic well `V/τ` is half a chi-squared of `p` degrees, whose extremes lie within `√(p·log M) + log M`
@@ -52,19 +78,21 @@ def explained_by_heat(objective: Objective, pairs: Pairs, gradient: Array) -> Ar
     return in_one_well + jnp.maximum(wider, 0)
 
 
-def choose_pairs(objective: Objective, theta: Array, heights: Array, count: int, t: Array) -> Pairs:
+def choose_pairs(objective: Objective, theta: Array, heights: Array, curvature: Array, count: int, t: Array) -> Jumps:
     """The groups change with the step `t`. Rows are picked by matrix products, which follow any sharding."""
     index = jnp.arange(len(theta))[None]
     member = (index + index // count * (t % count)) % count == jnp.arange(count)[:, None]
     ranked = jnp.where(jnp.concatenate([member, member]), jnp.stack([heights, -heights]).repeat(count, 0), -jnp.inf)
     picks = (index == ranked.argmax(axis=1)[:, None]).astype(theta.dtype)
     high, low = jnp.split(picks @ theta, 2)
-    born = objective.space.project(low + JITTER * (high - low))
-    return Pairs(picks[:count], picks[count:], jnp.concatenate([high, born]))
+    # However far it has come, a copy must land in its parent's well: it may lose only as small a share of the fall.
+    in_well = jnp.sqrt(JITTER * jnp.abs(falls(picks @ heights)) / (curvature * row_dots(high - low, high - low)))
+    born = objective.space.project(low + lax.stop_gradient(jnp.fmin(in_well, JITTER))[:, None] * (high - low))
+    return Jumps(picks[:count], picks[count:], jnp.concatenate([high, born]))
 
 
 def falls(values: Array) -> Array:
-    """From a value at each of `Pairs.points`, how far it falls in each jump."""
+    """From a value at each of `Jumps.points`, how far it falls in each jump."""
     before, after = jnp.split(values, 2)
     return before - after
 
@@ -79,7 +107,7 @@ def crowding(between: Array, count: int) -> Array:
 
 
 def crowding_at(objective: Objective, points: Array, outputs: Any, count: int) -> Array:
-    """`crowding`, for the jumps between `Pairs.points`, from the objective's own second variation."""
+    """`crowding`, for the jumps between `Jumps.points`, from the objective's own second variation."""
     return crowding(falls(falls(objective.second_variation(points, outputs)).T), count)
 
 
@@ -99,7 +127,7 @@ def birth_death(
     `at` is the first opinion of `V` and `∇V`, at each particle. A copy takes its parent's velocity.
     """
     theta, velocity = moved.theta, moved.chain.velocity
-    pairs = choose_pairs(objective, theta, at.value, count, t)
+    pairs = choose_pairs(objective, theta, at.value, moved.chain.curvature, count, t)
     second_opinion, cost = confirm(pairs.points)
     fall = jnp.minimum((pairs.dying - pairs.parents) @ at.value, falls(second_opinion))
     worthwhile = fall - cost > temperature * explained_by_heat(objective, pairs, at.gradient)

@@ -6,14 +6,12 @@ from typing import Any, ClassVar, Self
 import jax.numpy as jnp
 from jax.tree_util import register_dataclass
 
-from pdajax._objectives.interaction import Pairs, refuse_singular
+from pdajax._base.random import Purpose, key_for, subkey
+from pdajax._base.trees import flatten
 from pdajax._objectives.objective import Objective
-from pdajax._problem import AnyProblem, Interaction
-from pdajax._random import Purpose, key_for, subkey
+from pdajax._objectives.statement import Offers, Statement
 from pdajax._solvers.solver import Solver
 from pdajax._solvers.state import State
-from pdajax._status import Status
-from pdajax._trees import PyTree, flatten
 from pdajax._weighted.improve import BIRTH_REACH, SLIDE_STEPS, admit, slide
 from pdajax._weighted.network import weighted
 from pdajax._weighted.region import column_lengths, region_of
@@ -31,8 +29,9 @@ class ConicDescent(Solver):
     descends on positions and masses together (Chizat, 2019). The energy never rises, and there is nothing to tune.
     Ten or twenty steps are often enough. Read the masses from `solution.weights`: those not needed are exactly 0.
 
-    It takes a `Problem` on finite data, with or without `free_mass`; a `Mixture`; or an `Interaction` whose kernel is
-    finite everywhere. It ignores λ₂. The trace gains `mass`, the total, and `support`, how many particles have any.
+    It takes a `Problem` on finite data, with or without `free_mass`; a `Mixture`; `Moments`; or an `Interaction` whose
+    kernel is finite everywhere. It ignores λ₂. The trace gains `mass`, the total, and `support`, how many particles
+    have any.
 
     Example:
         ```python
@@ -49,10 +48,8 @@ class ConicDescent(Solver):
         theta = flatten(state.particles)
         weights = jnp.full(len(theta), 1 / len(theta), theta.dtype)
         info = {name: value for name, value in state.info.items() if name != "step_size"}
-        singular = isinstance(objective, Pairs) and objective.is_singular(theta)  # under `jit`, too late to raise
         return replace(
             state,
-            status=jnp.where(singular, jnp.int32(Status.DIVERGED), state.status),
             info=info | {"mass": weights.sum(), "support": jnp.int32(len(theta))},
             memory={"weights": weights, "carried": jnp.resize(theta, (CARRIED, theta.shape[1]))},
         )
@@ -77,22 +74,16 @@ class ConicDescent(Solver):
         memory = {"weights": new.weights, "carried": found.lowest()}
         state = replace(state, particles=objective.particles(new.theta), info=state.info | info, memory=memory)
         state = self._measured(objective, state)
-        return state if state.dual is None else replace(state, dual=objective.slopes(state.outputs))
+        return state if state.dual is None else replace(state, dual=objective.outer.slopes(state.outputs))
 
-    def _check_objective(self, kind: type[Objective], name: str) -> None:
-        if not kind.has_first_variation:
+    def _check_objective(self, offers: Offers, name: str) -> None:
+        if not offers.first_variation:
             raise TypeError(
-                f"ConicDescent moves masses, which a {name} knows nothing of: it takes a Problem, a Mixture or an "
-                f"Interaction. For this {name}, use MFLD() or GradientDescent(...)."
+                f"ConicDescent moves masses, which a {name} knows nothing of: it takes a Problem, a Mixture, Moments "
+                f"or an Interaction. For this {name}, use MFLD() or GradientDescent(...)."
             )
-        if not kind.finite:
+        if not offers.finite:
             raise ValueError("ConicDescent compares exact energies, so it can't take a Stream: use MFLD or PDA.")
 
-    def _prepared(self, problem: AnyProblem, particles: PyTree) -> tuple[Any, PyTree, Self]:
-        problem, particles, solver = super()._prepared(problem, particles)
-        if isinstance(problem, Interaction):
-            refuse_singular(problem, particles, "ConicDescent")
-        return problem, particles, solver
-
-    def _checked(self, problem: AnyProblem, dtype: Any) -> Self:
+    def _checked(self, problem: Statement, dtype: Any) -> Self:
         return self

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._checks import as_schedule, concrete
-from pdajax._objectives.examples import Examples
-from pdajax._objectives.objective import Objective
-from pdajax._problem import AnyProblem
-from pdajax._random import Purpose, key_for
+from pdajax._base.checks import as_schedule, require
+from pdajax._base.random import Purpose, key_for
+from pdajax._base.trees import Scalar, Schedule, flatten, wrap_callables
+from pdajax._objectives.composite import Composite
+from pdajax._objectives.statement import Offers, Statement
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import run
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
@@ -20,7 +20,6 @@ from pdajax._solvers.offset import FRICTION, measure_offset
 from pdajax._solvers.solver import Solver, after_move, dual_weight, require_dual, with_acceptance
 from pdajax._solvers.state import State
 from pdajax._solvers.targets import gibbs_target
-from pdajax._trees import Scalar, Schedule, flatten, wrap_callables
 
 
 @register_dataclass
@@ -30,7 +29,7 @@ class EFP(Solver):
 
         u ← u + α·(z − u),  g = ℓ′(u, y),  then move the particles toward the Gibbs distribution of g
 
-    It takes a `Problem` on finite data, or a `Mixture`.
+    It takes a `Problem` on finite data, a `Mixture` or `Moments`.
 
     Attributes:
         sampler: The inner loop.
@@ -46,12 +45,14 @@ class EFP(Solver):
     def __post_init__(self) -> None:
         wrap_callables(self, "step_size")
 
-    def _advance(self, objective: Examples, state: State) -> State:
+    def _advance(self, objective: Composite, state: State) -> State:
         t, theta, u, mass = state.step, flatten(state.particles), state.memory["average"], state.memory["mass"]
         alpha = dual_weight(t + state.offset) if self.step_size is None else at_step(self.step_size, t, u.dtype)
         mass = mass + alpha * (1 - mass)  # the weight that the predictions so far carry
-        u = -objective.average_in(-u, -state.outputs, ..., alpha / mass)  # negated, a mixture's outputs are a dual
-        dual = objective.average_in(objective.first_dual(u), objective.slopes(u), ..., mass)
+        u = -objective.outer.average_in(
+            -u, -state.outputs, ..., alpha / mass
+        )  # negated, a mixture's outputs are a dual
+        dual = objective.outer.average_in(objective.outer.first_dual(u), objective.outer.slopes(u), ..., mass)
         target = gibbs_target(objective, dual, theta)
         if self.step_size is None:
             target = target._replace(friction=FRICTION)
@@ -59,7 +60,7 @@ class EFP(Solver):
         state = replace(state, dual=dual, memory={"average": u, "mass": mass})
         return self._measured(objective, after_move(objective, state, moved))
 
-    def _start(self, objective: Examples, state: State) -> State:
+    def _start(self, objective: Composite, state: State) -> State:
         theta = flatten(state.particles)
         chain = start_chain(objective.space, theta, 1.0, key_for(state.seed, Purpose.START))
         mass = jnp.full_like(state.offset, self.step_size is not None)
@@ -74,11 +75,12 @@ class EFP(Solver):
     def _info(self, state: State) -> dict[str, Array]:
         return with_acceptance(state, self.sampler)
 
-    def _check_objective(self, kind: type[Objective], name: str) -> None:
-        require_dual(self, kind, name)
+    def _check_objective(self, offers: Offers, name: str) -> None:
+        require_dual(self, offers, name)
 
-    def _checked(self, problem: AnyProblem, dtype: Any) -> Self:
+    def _checked(self, problem: Statement, dtype: Any) -> Self:
         step_size = as_schedule("step_size", self.step_size, dtype)
-        if step_size is not None and not callable(step_size) and (concrete(step_size) or 0) > 1:
-            raise ValueError(f"EFP's step_size is an averaging weight, so at most 1; got {self.step_size}.")
+        if step_size is not None and not callable(step_size):
+            message = "EFP's step_size is an averaging weight, so at most 1; got {}."
+            require(lambda weight: weight <= 1, step_size, message=lambda *_: message.format(self.step_size))
         return replace(self, sampler=checked_sampler(self.sampler, dtype), step_size=step_size)

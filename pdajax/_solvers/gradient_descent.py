@@ -5,13 +5,14 @@ from typing import Any, ClassVar, Self
 
 from jax.tree_util import register_dataclass
 
-from pdajax._checks import as_schedule
+from pdajax._base.checks import as_schedule
+from pdajax._base.status import Status
+from pdajax._base.trees import Scalar, Schedule, flatten, wrap_callables
 from pdajax._objectives.objective import Objective
-from pdajax._problem import AnyProblem
+from pdajax._objectives.statement import Offers, Statement
 from pdajax._samplers.sampler import at_step
-from pdajax._solvers.solver import Solver
+from pdajax._solvers.solver import Advice, Solver
 from pdajax._solvers.state import State
-from pdajax._trees import Scalar, Schedule, flatten, wrap_callables
 
 
 @register_dataclass
@@ -40,7 +41,14 @@ class GradientDescent(Solver):
         info = state.info | {"step_size": step, "grad_evals": state.info["grad_evals"] + 1}
         return self._measured(objective, replace(self._track_dual(objective, state), particles=particles, info=info))
 
-    def _checked(self, problem: AnyProblem, dtype: Any) -> Self:
+    def _advice(self, offers: Offers) -> Advice:
+        return [
+            (Status.DIVERGED, "Use a smaller step_size."),
+            (Status.NOT_CONVERGED, "If the risk is not falling steadily, change step_size."),
+            *super()._advice(offers),
+        ]
+
+    def _checked(self, problem: Statement, dtype: Any) -> Self:
         if self.step_size is None:
             raise ValueError("GradientDescent needs a step_size. MFLD() with lambda2=0 chooses its own.")
         return replace(self, step_size=as_schedule("step_size", self.step_size, dtype))

@@ -7,20 +7,20 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._checks import as_schedule, check_optional_counts, check_switch
-from pdajax._objectives.functional import Opaque
+from pdajax._base.checks import as_schedule, check_optional_counts, check_switch
+from pdajax._base.random import Purpose, key_for
+from pdajax._base.status import Status
+from pdajax._base.trees import STATIC, Schedule, flatten, wrap_callables
 from pdajax._objectives.objective import Objective
-from pdajax._problem import AnyProblem
-from pdajax._random import Purpose, key_for
+from pdajax._objectives.statement import Offers, Statement
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, run
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
 from pdajax._samplers.target import Point, Target, start_chain
-from pdajax._solvers.birth_death import birth_death, crowding_at, pair_count, price
-from pdajax._solvers.solver import BUDGET, Solver, after_move
+from pdajax._solvers.birth_death import birth_death, crowding_at, pair_count, price, undifferentiated
+from pdajax._solvers.solver import BUDGET, Advice, Solver, after_move
 from pdajax._solvers.state import State
 from pdajax._solvers.targets import mean_field_target
-from pdajax._trees import STATIC, Schedule, flatten, wrap_callables
 
 BATCH_DOUBT = 4.0  # standard deviations of a batch's error in V, which a jump's fall must also pass
 
@@ -63,7 +63,7 @@ class MFLD(Solver):
         moved = run(self.sampler, target, theta, state.chain, t, key_for(state.seed, Purpose.SAMPLER, t))
         state = self._track_dual(objective, state)
         if self.birth_death:
-            moved = self._jumped(objective, state, moved, target)
+            moved = self._jumped(objective, state, moved._replace(theta=undifferentiated(moved.theta)), target)
         seen = None if moved.last is None or target.subsampled else moved.last.extra
         return self._measured(objective, after_move(objective, state, moved), seen and (seen.risk, seen.outputs))
 
@@ -98,18 +98,26 @@ class MFLD(Solver):
         temperature, key = objective.lambda2 * state.record.anneal, key_for(state.seed, Purpose.START)
         return replace(state, chain=start_chain(objective.space, flatten(state.particles), temperature, key))
 
+    def _advice(self, offers: Offers) -> Advice:
+        advice = super()._advice(offers)
+        if self.anneal is not None:
+            advice += [(Status.NOT_CONVERGED, "The anneal schedule must have reached 1 by the end.")]
+        return advice + [(Status.NOT_MIXED, "So does an anneal schedule that starts hot.")] * (
+            not offers.first_variation
+        )
+
     def _batch_size(self) -> int | None:
         return self.batch_size
 
-    def _check_objective(self, kind: type[Objective], name: str) -> None:
-        super()._check_objective(kind, name)
-        if self.birth_death and issubclass(kind, Opaque):
+    def _check_objective(self, offers: Offers, name: str) -> None:
+        super()._check_objective(offers, name)
+        if self.birth_death and not offers.first_variation:
             raise TypeError(
                 "birth_death compares the first variation between particles, which a Functional doesn't give: "
-                "use MFLD(), or state the objective as a Problem, a Mixture or an Interaction."
+                "use MFLD(), or state the objective as a Problem, a Mixture, Moments or an Interaction."
             )
 
-    def _checked(self, problem: AnyProblem, dtype: Any) -> Self:
+    def _checked(self, problem: Statement, dtype: Any) -> Self:
         check_optional_counts(batch_size=self.batch_size)
         check_switch("birth_death", self.birth_death)
         sampler = checked_sampler(self.sampler, dtype)

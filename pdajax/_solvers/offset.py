@@ -4,13 +4,14 @@ A change in the dual moves the predictions, and so `ℓ′`, by up to κ times a
 Averaging with the weight `2/(t + t₀ + 1)` therefore overshoots unless the offset t₀ is about κ.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdajax._objectives.examples import Examples
+from pdajax._base.random import normal_like, subkey
 from pdajax._objectives.objective import Objective
-from pdajax._random import normal_like, subkey
 
 ROWS, DRAWS = 1000, 512  # κ is a variance, so these give it to within about a tenth
 POWER_ITERATIONS = 10
@@ -25,20 +26,23 @@ def _draws(objective: Objective, theta: Array, key: Array) -> Array:
 
 
 def measure_offset(objective: Objective, theta: Array, batch_size: int | None, key: Array) -> Array:
-    """`κ`, the top eigenvalue of `ℓ″·Cov(h)/(nλ₂)` under the prior; with batches, plus `mean ℓ″·Var h/(bλ₂)`."""
-    draws, sample = _draws(objective, theta, subkey(key, 0)), objective.sample(ROWS, subkey(key, 1))
-    assert isinstance(sample, Examples)
+    """`κ`, the top eigenvalue of `ℓ″·Cov(h)/(nλ₂)` under the prior; with batches, plus `mean ℓ″·Var h/(bλ₂)`.
+
+    `ℓ″` is the largest that the predictions will meet, as the offset must serve the whole run.
+    """
+    sample: Any = objective.sample(ROWS, subkey(key, 1))
+    draws = _draws(objective, theta, subkey(key, 0))
     z = sample.outputs(draws)
-    h = sample.feature_columns(draws, z)
-    deviation, bend = h - h.mean(axis=-1, keepdims=True), sample.bend(z)
+    h = sample.change_columns(draws, z)
+    deviation, bend = h - h.mean(axis=-1, keepdims=True), sample.outer.stiffest_bend(z)
     count = len(z) * len(draws) * objective.lambda2
 
     def iterate(_: Array, v: Array) -> Array:
         v = v / jnp.maximum(jnp.linalg.norm(v), jnp.finfo(v.dtype).tiny)
-        return bend(deviation @ jnp.tensordot(sample.weighted(v), deviation, v.ndim)) / count
+        return bend(deviation @ jnp.tensordot(sample.outer.weighted(v), deviation, v.ndim)) / count
 
     # The draws are in no order, so any one of them is a random start.
     offset = jnp.linalg.norm(lax.fori_loop(0, POWER_ITERATIONS, iterate, deviation[..., 0]))
     if batch_size is not None:
-        offset += jnp.sum(sample.weighted(deviation) * jax.vmap(bend, -1, -1)(deviation)) / (count * batch_size)
+        offset += jnp.sum(sample.outer.weighted(deviation) * jax.vmap(bend, -1, -1)(deviation)) / (count * batch_size)
     return lax.stop_gradient(offset)

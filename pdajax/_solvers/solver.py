@@ -8,18 +8,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pdajax._checks import check_key
-from pdajax._compile import compiled
-from pdajax._objectives.examples import Examples
+from pdajax._base.checks import check_key, validating
+from pdajax._base.compile import compiled
+from pdajax._base.random import Purpose, key_for, raw_seed
+from pdajax._base.status import Status, is_frozen
+from pdajax._base.trees import PyTree, all_finite, choose, flatten, working_dtype
+from pdajax._objectives.composite import Composite
 from pdajax._objectives.objective import Objective, mean_over
-from pdajax._objectives.prepare import check_first_draw, objective_class, objective_of, prepare
-from pdajax._problem import AnyProblem
-from pdajax._random import Purpose, key_for, raw_seed
+from pdajax._objectives.prepare import composite_of, objective_of, offers_of, prepare
+from pdajax._objectives.statement import Offers, Statement
 from pdajax._samplers.run import Moved
 from pdajax._samplers.sampler import Sampler
+from pdajax._solvers.first_births import may_be_hopeless, with_births
 from pdajax._solvers.state import State, bare_state
-from pdajax._status import Status, is_frozen
-from pdajax._trees import PyTree, all_finite, choose, flatten, working_dtype
+
+Advice = list[tuple[Status, str]]
 
 BUDGET = 0.005  # of the objective's scale: the energy that inexact steps may add, a tenth of what the status allows
 
@@ -31,21 +34,25 @@ class Solver(abc.ABC):
     _entropic: ClassVar[bool] = True  # whether it heeds λ₂
     _weighs: ClassVar[bool] = False  # whether it moves the particles' masses, `memory["weights"]`
 
-    def init(self, problem: AnyProblem, particles: PyTree, *, key: Array) -> State:
+    def init(self, problem: Statement, particles: PyTree, *, key: Array) -> State:
         """The state before the first step."""
         check_key(key)
-        problem, particles, solver = self._prepared(problem, particles)
-        check_first_draw(problem, key)
-        return start(particles, problem, solver, raw_seed(key))
+        with validating() as is_valid:
+            problem, particles, solver = self._prepared(problem, particles)
+            problem._check_first_draw(key)
+        state = start(particles, problem, solver, key)
+        if getattr(solver, "birth_death", False) and may_be_hopeless(problem, state):
+            state = start(with_births(state, problem).particles, problem, solver, key)
+        return marked(state, is_valid())
 
-    def step(self, problem: AnyProblem, state: State) -> tuple[State, dict[str, Array]]:
+    def step(self, problem: Statement, state: State) -> tuple[State, dict[str, Array]]:
         """Take one outer step. Returns the new state, and a dict that describes it."""
         problem, _, solver = self._prepared(problem, state.particles)
-        state = _step(state, problem, solver)
+        state = _compiled_step(state, problem, solver)
         return state, solver._info(state)
 
     @abc.abstractmethod
-    def _checked(self, problem: AnyProblem, dtype: Any) -> Self:
+    def _checked(self, problem: Statement, dtype: Any) -> Self:
         """The solver with its numbers in one dtype, or an error that names a bad one."""
 
     @abc.abstractmethod
@@ -60,6 +67,22 @@ class Solver(abc.ABC):
         """Add what this solver alone keeps for each example, to a state that has lost it."""
         return state
 
+    def _advice(self, offers: Offers) -> Advice:
+        """Which of its settings to change, after each kind of failure."""
+        sampler, advice = getattr(self, "sampler", None), []
+        if getattr(sampler, "step_size", None) is not None:
+            advice += [
+                (Status.DIVERGED, "Give the sampler a smaller step_size, or step_size=None to have it measured.")
+            ]
+            advice += [(Status.NOT_CONVERGED, "Leave the sampler's step_size=None to have it measured.")]
+        if offers.first_variation and not getattr(self, "birth_death", False):
+            advice += [(Status.NOT_MIXED, "MFLD(birth_death=True) moves particles between wells.")]
+        if self._gibbs:
+            advice += [
+                (Status.NOT_CONVERGED, "If diagnose() shows much particle_noise, add particles or use AugmentedPDA().")
+            ]
+        return advice + [(Status.NOT_MIXED, "A larger lambda2 helps particles to cross.")] * self._entropic
+
     def _info(self, state: State) -> dict[str, Array]:
         return state.info
 
@@ -72,7 +95,7 @@ class Solver(abc.ABC):
 
     def _predicts_all(self, objective: Objective) -> bool:
         """Whether a step can afford to predict on every example."""
-        return objective.finite and self._batch_size() is None
+        return objective.offers.finite and self._batch_size() is None
 
     def _batch(self, objective: Objective, seed: Array, t: Array | int) -> Any:
         """The objective on step `t`'s batch."""
@@ -82,10 +105,10 @@ class Solver(abc.ABC):
         """The objective on the examples that are predicted before step `t`: all of them, or else its batch."""
         return objective if self._predicts_all(objective) else self._batch(objective, seed, t)
 
-    def _slopes(self, objective: Objective, state: State) -> tuple[Examples, Array]:
+    def _slopes(self, objective: Objective, state: State) -> tuple[Composite, Array]:
         """This step's batch, and `ℓ′` on it."""
         batch = self._batch(objective, state.seed, state.step)
-        return batch, batch.slopes(state.outputs[batch.rows] if self._predicts_all(objective) else state.outputs)
+        return batch, batch.outer.slopes(state.outputs[batch.rows] if self._predicts_all(objective) else state.outputs)
 
     def _track_dual(self, objective: Any, state: State) -> State:
         """PDA's running mean of `ℓ′`, for solvers that don't move by it: the status and `certify` read it."""
@@ -93,7 +116,7 @@ class Solver(abc.ABC):
             return state
         batch, slopes = self._slopes(objective, state)
         weight = dual_weight(state.step.astype(slopes.dtype))
-        return replace(state, dual=objective.average_in(state.dual, slopes, batch.rows, weight))
+        return replace(state, dual=objective.outer.average_in(state.dual, slopes, batch.rows, weight))
 
     def _scale(self, objective: Objective, state: State) -> Array:
         """The size of the energy before this step."""
@@ -106,20 +129,24 @@ class Solver(abc.ABC):
         risk, outputs = known or predicted.measure(theta, state.weights)
         info = {"risk": risk, "regularizer": mean_over(objective.penalties(theta), state.weights)}
         if "residual" in state.info:
-            info["residual"] = predicted.mean((predicted.slopes(outputs) - state.dual[predicted.rows]) ** 2) / 2
+            info["residual"] = (
+                predicted.outer.mean((predicted.outer.slopes(outputs) - state.dual[predicted.rows]) ** 2) / 2
+            )
         return replace(state, outputs=outputs, info=state.info | info)
 
-    def _prepared(self, problem: AnyProblem, particles: PyTree) -> tuple[Any, PyTree, Self]:
+    def _prepared(self, problem: Statement, particles: PyTree) -> tuple[Any, PyTree, Self]:
         plain = self._as_pytree()
         if getattr(problem, "free_mass", False) and not self._weighs:
             raise ValueError(f"{type(self).__name__} keeps every mass at 1/M: for free_mass, use ConicDescent().")
-        plain._check_objective(objective_class(problem), type(problem).__name__)
+        plain._check_objective(offers_of(problem), type(problem).__name__)
         problem, particles = prepare(problem, particles, gibbs=self._gibbs)
+        if self._weighs:
+            problem._check_masses(particles, type(self).__name__)
         return problem, particles, plain._checked(problem, working_dtype(particles))
 
-    def _check_objective(self, kind: type[Objective], name: str) -> None:
+    def _check_objective(self, offers: Offers, name: str) -> None:
         """Raise unless it can take this kind of objective."""
-        if self._batch_size() is not None and not has_examples(kind):
+        if self._batch_size() is not None and not offers.rows:
             raise ValueError(f"batch_size draws examples, which this {name} doesn't have: leave it out.")
 
     def _as_pytree(self) -> Any:
@@ -130,24 +157,21 @@ class Solver(abc.ABC):
         return ours(**{entry.name: getattr(self, entry.name) for entry in fields(ours)})
 
 
-def has_examples(kind: type[Objective]) -> bool:
-    return issubclass(kind, Examples) or not kind.finite
-
-
-def require_dual(solver: Solver, kind: type[Objective], name: str, *, streams: bool = False) -> None:
-    """Raise unless the objective has examples, whose loss derivatives this solver averages."""
+def require_dual(solver: Solver, offers: Offers, name: str, *, streams: bool = False) -> None:
+    """Raise unless the objective has a dual, which this solver averages."""
     own = type(solver).__name__
-    if not has_examples(kind):
+    if not offers.dual:
         raise TypeError(
-            f"{own} averages a loss's derivatives, so it takes a Problem or a Mixture. "
+            f"{own} averages a loss's derivatives, so it takes a Problem, a Mixture or Moments. "
             f"For this {name}, use MFLD() or GradientDescent(...)."
         )
-    if not (kind.finite or streams):
+    if not (offers.finite or streams):
         raise ValueError(f"{own} keeps an average for each example, so it can't take a Stream: use PDA or MFLD.")
 
 
 @compiled
-def start(particles: PyTree, problem: AnyProblem, solver: Solver, seed: Array) -> State:
+def start(particles: PyTree, problem: Statement, solver: Solver, key: Array) -> State:
+    seed = raw_seed(key)
     objective, zero = objective_of(problem, particles), jnp.zeros((), working_dtype(particles))
     state = replace(
         bare_state(objective.particles(objective.space.project(flatten(particles))), entropic=solver._entropic),
@@ -156,11 +180,11 @@ def start(particles: PyTree, problem: AnyProblem, solver: Solver, seed: Array) -
         independent=solver._gibbs,
     )
     state = solver._measured(objective, state)
-    if isinstance(objective, Examples):
+    if objective.offers.own_dual:
         predicted = solver._predicted(objective, seed, 1)
-        first = objective.first_dual(state.outputs)
+        first = predicted.outer.first_dual(state.outputs)
         # Examples outside the first batch start from its mean.
-        dual = jnp.broadcast_to(first.mean(axis=0), (objective.count, *first.shape[1:])).at[predicted.rows].set(first)
+        dual = jnp.broadcast_to(first.mean(axis=0), problem._dual_shape(particles)).at[predicted.rows].set(first)
         state = replace(state, dual=first if predicted.rows is ... else dual)
         if solver._gibbs:
             known = state.info["risk"], state.outputs
@@ -169,16 +193,15 @@ def start(particles: PyTree, problem: AnyProblem, solver: Solver, seed: Array) -
 
 
 @compiled
-def with_rows(state: State, problem: AnyProblem, solver: Solver) -> State:
+def with_rows(state: State, problem: Statement, solver: Solver) -> State:
     """Undo `State.without_rows`, as nearly as the particles allow: at the optimum, the dual is their slopes."""
-    objective = objective_of(problem, state.particles)
+    objective = composite_of(problem, state.particles)
     z = objective.outputs(flatten(state.particles), state.weights)
     outputs = z[solver._predicted(objective, state.seed, state.step + 1).rows]
-    return solver._remembering(replace(state, dual=objective.slopes(z), outputs=outputs))
+    return solver._remembering(replace(state, dual=objective.outer.slopes(z), outputs=outputs))
 
 
-@compiled
-def _step(state: State, problem: AnyProblem, solver: Solver) -> State:
+def take_step(state: State, problem: Statement, solver: Solver) -> State:
     """One step; or, if that fails or the run is frozen, the same state with a status that says why."""
     counted = replace(state, step=state.step + 1, status=jnp.int32(Status.OK))
     new = solver._advance(objective_of(problem, state.particles), counted)
@@ -186,6 +209,18 @@ def _step(state: State, problem: AnyProblem, solver: Solver) -> State:
     halt = solver._halt(state)
     status = jnp.where((halt == Status.OK) & ~sound, jnp.int32(Status.DIVERGED), halt)
     return replace(choose(status == Status.OK, new, state), status=status)
+
+
+_compiled_step = compiled(take_step)
+
+
+def marked(state: State, is_valid: Any) -> State:
+    """Frozen as `INVALID`, unless the traced values were all allowed."""
+    return (
+        state
+        if is_valid is True
+        else replace(state, status=jnp.where(is_valid, state.status, jnp.int32(Status.INVALID)))
+    )
 
 
 def dual_weight(t: Array) -> Array:

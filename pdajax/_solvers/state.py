@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._compile import PER_PARTICLE
-from pdajax._status import Status
-from pdajax._trees import STATIC, PyTree, working_dtype
+from pdajax._base.compile import PER_PARTICLE
+from pdajax._base.status import Status
+from pdajax._base.trees import STATIC, PyTree, working_dtype
 
 STRETCHES = 4  # of recent steps, whose mean energies `tolerance` compares
 

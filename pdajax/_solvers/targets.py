@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdajax._objectives.examples import Examples
+from pdajax._base.trees import Scalar, row_sums
+from pdajax._objectives.composite import Composite
 from pdajax._objectives.objective import Objective
 from pdajax._samplers.target import Point, Target
-from pdajax._trees import Scalar, row_sums
 
 TICKETS = 4  # for an example of average |g|: the chances are then proportional to |g| to within a quarter of that
 
 
-def gibbs_target(objective: Examples, dual: Array, theta: Array, c: Scalar = 1.0) -> Target:
+def gibbs_target(objective: Composite, dual: Array, theta: Array, c: Scalar = 1.0) -> Target:
     """`f = (c/λ₂)·V_g`, at temperature 1, for particles near `theta`."""
     factor, potential = c / objective.lambda2, objective.potential(dual)
 
@@ -27,22 +27,22 @@ def gibbs_target(objective: Examples, dual: Array, theta: Array, c: Scalar = 1.0
 
 
 def subsampled_gibbs_target(
-    objective: Examples, dual: Array, theta: Array, c: Scalar, size: int, budget: Array
+    objective: Composite, dual: Array, theta: Array, c: Scalar, size: int, budget: Array
 ) -> Target:
     """`f`, with its sum estimated from `size` examples drawn about in proportion to `|gᵢ|`.
 
     That wastes no draw on the zeros of a minibatch dual. Each particle draws its own: a shared
     subsample would push them all one way, an error in the predictions that no number of particles removes.
     """
-    factor, sizes = c / objective.lambda2, objective.weighted(row_sums(jnp.abs(dual)))
+    factor, sizes = c / objective.lambda2, objective.outer.weighted(row_sums(jnp.abs(dual)))
     # Whole tickets: sums of floats would lose small entries, and let rounding decide which rows are drawn.
     tickets = jnp.round(jnp.nan_to_num(TICKETS * sizes / sizes.mean())).astype(jnp.int32) + (sizes > 0)
     cumulative = jnp.cumsum(tickets)
-    shares = objective.weighted((cumulative[-1] / jnp.maximum(tickets, 1)).astype(dual.dtype) / len(dual))
+    shares = objective.outer.weighted((cumulative[-1] / jnp.maximum(tickets, 1)).astype(dual.dtype) / len(dual))
 
     def one(theta: Array, rows: Array) -> tuple[Array, Array]:
         drawn = objective.take(rows)
-        value, gradient = drawn.over(drawn.x, drawn.y, shares[rows]).potential(dual[rows])(theta[None])
+        value, gradient = drawn.over(drawn.data._replace(shares=shares[rows])).potential(dual[rows])(theta[None])
         return factor * value[0], factor * gradient[0]
 
     def evaluate(theta: Array, key: Array, _: Any) -> Point:
@@ -65,6 +65,6 @@ def mean_field_target(
         energy = field.risk + objective.lambda1 * objective.penalties(theta).mean()
         return Point(theta, energy, field.gradient, field._replace(gradient=None))  # type: ignore[arg-type]
 
-    subsampled = batch_size is not None or not objective.finite
+    subsampled = batch_size is not None or not objective.offers.finite
     confinement = objective.confinement(theta)
     return Target(evaluate, objective.space, temperature, confinement, True, subsampled, budget)

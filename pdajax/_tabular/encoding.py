@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
-from pdajax._limits import CELLS, OUTPUTS, PREDICTIONS
+from pdajax._base.limits import CELLS, OUTPUTS, PREDICTIONS
 from pdajax._tabular.cells import Reading, Table
 from pdajax._tabular.levels import UNKNOWN, level_codes
 

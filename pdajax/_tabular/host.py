@@ -6,7 +6,7 @@ lack that, and the host never does. Nor is anything compiled for each new number
 
 import numpy as np
 
-from pdajax._solution import Solution
+from pdajax._solvers.solution import Solution
 
 BLOCK_ENTRIES = 2**20  # rows × particles at a time: 8 MB
 

@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pdajax import _limits, losses, neurons
-from pdajax._activations import relu, tanh
-from pdajax._checks import as_scalar, check_count
-from pdajax._particles import init_particles, predict_with
-from pdajax._problem import Problem
+from pdajax import losses, neurons
+from pdajax._base import limits
+from pdajax._base.activations import relu, tanh
+from pdajax._base.checks import as_scalar, check_count
+from pdajax._base.trees import PyTree
+from pdajax._objectives import Problem
+from pdajax._objectives.particles import init_particles, predict_with
 from pdajax._tabular.encoding import Targets
-from pdajax._trees import PyTree
 
 NEURONS = {"bounded": neurons.Bounded, "paired": neurons.Paired, "simple": neurons.Simple}
 ACTIVATIONS = {"tanh": tanh, "relu": relu}
@@ -37,7 +38,7 @@ class Model:
         as_scalar("lambda1", lambda1, float)
         as_scalar("scale", self.scale, float)
         check_count("num_particles", self.num_particles)
-        _limits.NEURONS.check("num_particles", self.num_particles)
+        limits.NEURONS.check("num_particles", self.num_particles)
         return replace(self, lambda1=lambda1, lambda2=lambda1 / 50 if self.lambda2 is None else self.lambda2)
 
     def make_neuron(self, targets: Targets) -> Any:

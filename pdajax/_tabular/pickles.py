@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pdajax._solution import Solution
+from pdajax._solvers.solution import Solution
 from pdajax._solvers.state import State, bare_state
 from pdajax._tabular.dates import days
 from pdajax._tabular.encoding import Column

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from jax import Array
 
+from pdajax._base.status import ConvergenceWarning, Status
+from pdajax._base.trees import PyTree
 from pdajax._driver.solve import solve_briefly
-from pdajax._status import ConvergenceWarning, Status
 from pdajax._tabular.encoding import Targets
 from pdajax._tabular.model import Model
 from pdajax._tabular.split import encoded_copies, hold_out
-from pdajax._trees import PyTree
 
 HELD_SHARE = 0.25  # of the rows
 FACTOR = 3.0  # between candidates

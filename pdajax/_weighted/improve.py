@@ -3,17 +3,17 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from pdajax._base.random import normal_like
+from pdajax._base.trees import rounding, select
+from pdajax._numerics.masses import newton_masses, separations
+from pdajax._numerics.quasi_newton import Landscape, minimize
 from pdajax._objectives.objective import Objective
-from pdajax._random import normal_like
-from pdajax._trees import select
-from pdajax._weighted.masses import newton_masses, separations
-from pdajax._weighted.network import Weighted, rounding, weighted
-from pdajax._weighted.quasi_newton import Landscape, minimize
+from pdajax._weighted.network import Weighted, weighted
 from pdajax._weighted.region import Region
-from pdajax._weighted.search import Found
+from pdajax._weighted.search import WIDEST, Found
 
 BLOCK = 320  # the most particles whose masses are solved for together, at a cost that is cubic in their number
-BIRTH_REACH = 100.0  # lengths from the origin. Where `V` is unbounded below, births would otherwise overflow.
+BIRTH_REACH = WIDEST  # lengths from the origin. Where `V` is unbounded below, births would otherwise overflow.
 SLIDE_STEPS = 48  # enough for the memory to pay, and few enough that births come often
 MEMORY = 16
 TWINS = 100  # roundings, within which two particles have the same effect

@@ -7,12 +7,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtr
 
-from pdajax._objectives.mixture import Likelihood
+from pdajax._base.random import normal_like, subkey
+from pdajax._base.trees import rounding
+from pdajax._numerics.quasi_newton import Landscape, Minima, minimize
 from pdajax._objectives.objective import Objective, Potential
-from pdajax._random import normal_like, subkey
-from pdajax._trees import take
-from pdajax._weighted.network import Weighted, rounding
-from pdajax._weighted.quasi_newton import Landscape, Minima, minimize
+from pdajax._weighted.network import Weighted
 from pdajax._weighted.region import Region, overall_length
 
 MOST_STARTS = 128  # each is offered as a birth, and solving for masses is cubic in their number
@@ -20,6 +19,9 @@ NEGLIGIBLE = 16  # roundings of the energy, by which `V` may be lower than its l
 MEMORY = 6
 NUM_STEPS = 24  # of each descent. The lowest few go on in the next search.
 FITTING_STEPS = 12  # for one row's likelihood, which is nearly a parabola
+FITTING_STRIDE = 1e3  # times the distance from the origin: a parabola has no wells to jump over
+SCREENED = 64  # candidates for each wide start. Their values cost about a tenth of the descents' gradients
+WIDEST = 1e4  # the wide starts' scales run from this many times below the particles' own, or 1, to as many above
 CARRIED = 4  # of the lowest ends, from one search to the next
 
 
@@ -44,31 +46,15 @@ class Found(NamedTuple):
         return self.points[lax.top_k(-self.excess, CARRIED)[1]]
 
 
-def _descend_each(potential: Potential, region: Region, starts: Array, num_steps: int) -> Minima:
+def _descend_each(potential: Potential, region: Region, starts: Array, num_steps: int, stride: float = 1.0) -> Minima:
     project = region.space.project
     landscape = Landscape(lambda x: potential(project(x)), lambda _: region.lengths**2, region.confine, region.held)
-    ends = minimize(landscape, region.confine(starts), num_steps, memory=MEMORY)
+    ends = minimize(landscape, region.confine(starts), num_steps, memory=MEMORY, stride=stride)
     return ends._replace(points=project(ends.points))
 
 
-def _fit_single_rows(mixture: Likelihood, region: Region, starts: Array, log_density: Array, key: Array) -> Array:
-    """Each start moved to where one row is likeliest, with the rows that the mixture explains worst preferred.
-
-    Away from the rows a mixture's `V` is flat to within rounding, and in many dimensions that is nearly everywhere.
-    """
-    # Ranks are spread evenly in their logarithm, and pushed apart so that none is drawn twice.
-    offsets, places = ndtr(normal_like(key, starts[:, :1])[:, 0]), jnp.arange(len(starts))
-    ranks = places + (max(mixture.count - len(starts), 0) + 2) ** ((places + offsets) / len(starts)) - 1
-    rows = take(mixture.x, jnp.argsort(log_density)[ranks.astype(int) % mixture.count])
-
-    def surprise(theta: Array) -> Array:
-        return -jnp.asarray(jax.vmap(mixture.problem.log_likelihood)(mixture.shaped(theta), rows), theta.dtype)
-
-    def potential(theta: Array) -> tuple[Array, Array]:
-        value, back = jax.vjp(surprise, theta)
-        return value, region.space.tangent(theta, back(jnp.ones_like(value))[0])
-
-    return _descend_each(potential, region, starts, FITTING_STEPS).points
+def follow_leads(leads: Potential, region: Region, starts: Array) -> Minima:
+    return _descend_each(leads, region, starts, FITTING_STEPS, FITTING_STRIDE)
 
 
 def _draw_starts(region: Region, theta: Array, weights: Array, count: int, key: Array) -> tuple[Array, Array]:
@@ -90,6 +76,27 @@ def _draw_starts(region: Region, theta: Array, weights: Array, count: int, key: 
     return space.project(jnp.where(kind < 4, fresh, related)), lengths
 
 
+def _wide_candidates(region: Region, theta: Array, weights: Array, count: int, key: Array) -> tuple[Array, Array]:
+    """Draws at every scale, from the smallest to the largest, and those scales.
+
+    They lie round the likeliest places for a well: the origin, the middle of the domain, and the heaviest particle.
+    """
+    space, place = region.space, jnp.arange(count)[:, None]
+    normal = normal_like(key, jnp.zeros((count, theta.shape[1] + 1), theta.dtype))
+    widest = jnp.where(space.free[None], WIDEST * jnp.maximum(region.lengths, 1), 2 * space.extents())
+    least = jnp.minimum(region.lengths.min(), 1) / WIDEST
+    scales = jnp.minimum(least * (widest.max() / least) ** ((place + ndtr(normal[:, :1])) / count), widest)
+    origin, heaviest = jnp.zeros_like(theta[:1]), theta[weights.argmax()][None]
+    centres = jnp.where(place % 3 == 0, origin, jnp.where(place % 3 == 1, space.scatter(origin, 1), heaviest))
+    return region.confine(space.project(space.project(centres) + scales * normal[:, 1:])), scales
+
+
+def _lowest_of_each(values: Array, groups: int) -> Array:
+    """The row of the lowest value in each of so many runs of rows."""
+    runs = jnp.where(jnp.isnan(values), jnp.inf, values).reshape(groups, -1)
+    return runs.argmin(axis=1) + runs.shape[1] * jnp.arange(groups)
+
+
 def _per_unit_cost(objective: Objective, potential: Potential, floor: Array) -> Potential:
     """`V/(λ₁·r)`, with `floor` in place of a lower cost. Free mass can make up for any size of particle."""
 
@@ -106,12 +113,16 @@ def search(objective: Objective, region: Region, network: Weighted, carried: Arr
     """Descend the particles' first variation from `count` starts, among them those `carried` from the last search."""
     theta, weights, energy = network
     starts, lengths = _draw_starts(region, theta, weights, count, key)
-    if isinstance(objective, Likelihood):
-        fitted = _fit_single_rows(objective, region, starts[1::2], objective.outputs(theta, weights), subkey(key, 8))
-        starts = starts.at[1::2].set(fitted)
+    potential, wide = objective.first_variation(theta, weights), len(starts[3::8])
+    if (leads := objective.leads(theta, weights, count // 2, subkey(key, 0))) is not None:
+        starts = starts.at[1::2].set(follow_leads(leads, region, starts[1::2]).points)
+        values = potential(theta)[0]
+    else:
+        candidates, scales = _wide_candidates(region, theta, weights, wide * SCREENED, subkey(key, 1))
+        values, screened = jnp.split(potential(jnp.concatenate([theta, candidates]))[0], [len(theta)])
+        chosen = _lowest_of_each(screened, wide)
+        starts, lengths = starts.at[3::8].set(candidates[chosen]), lengths.at[3::8].set(scales[chosen])
     starts = starts.at[-CARRIED:].set(carried)
-    potential = objective.first_variation(theta, weights)
-    values = potential(theta)[0]
     level = weights @ values
     if objective.free_mass:
         floor = rounding(jnp.abs(values).mean(), energy) + jnp.finfo(theta.dtype).tiny

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdajax._objectives.examples import Examples
-from pdajax._random import normal_beside
+from pdajax._base.random import normal_beside
+from pdajax._objectives.composite import Composite
 
 RANK = 64  # the cost goes as its square, and twice as many save a tenth of the updates
 MOST_ENTRIES = 2**24  # of a sketch, 64 MB
@@ -23,7 +23,7 @@ def sketch_rank(wanted: int | None, theta: Array, z: Array) -> int:
     return min(wanted or max(min(RANK, MOST_ENTRIES // z.size), 1), len(theta))
 
 
-def sketch(objective: Examples, theta: Array, z: Array, root_inertia: Array, rank: int, key: Array) -> Array:
+def sketch(objective: Composite, theta: Array, z: Array, root_inertia: Array, rank: int, key: Array) -> Array:
     """`Y`, of `rank` rows shaped as `z`, with `E YᵀY = K/n`.
 
     Each particle is pushed along its own random signs, and a row is how a group of them changes the predictions.
@@ -32,9 +32,9 @@ def sketch(objective: Examples, theta: Array, z: Array, root_inertia: Array, ran
     push = objective.space.tangent(theta, jnp.sign(normal_beside(key, theta))) / root_inertia
     groups = [rows[: rank * size].reshape(rank, size, -1) for rows in (theta, push)]
 
-    def on_tile(tile: Examples, z: Array) -> Array:
+    def on_tile(tile: Composite, z: Array) -> Array:
         def change(group: Array, push: Array) -> Array:
-            return jax.jvp(lambda at: tile.mean_features(at, z), (group,), (push,))[1]
+            return jax.jvp(lambda at: tile.mean_change(at, z), (group,), (push,))[1]
 
         return jax.vmap(change, out_axes=1)(*groups)
 
@@ -45,17 +45,17 @@ def sketch(objective: Examples, theta: Array, z: Array, root_inertia: Array, ran
 class Softening(NamedTuple):
     """By Woodbury's identity, `P·r = r − spread(stiff(r))`."""
 
-    objective: Examples
+    objective: Composite
     bend: Callable[[Array], Array]  # B
     rows: Array  # Y, with each row flattened
     inverse: Array  # (Λ*·I + Y·B·Yᵀ)⁻¹
     level: Array  # Λ*
 
     @classmethod
-    def of(cls, objective: Examples, y: Array, z: Array, least: Array, share_of_trace: Array) -> Self:
+    def of(cls, objective: Composite, y: Array, z: Array, least: Array, share_of_trace: Array) -> Self:
         """With Λ* at least `least`, and at least that share of the trace of `B·K/n`."""
-        rows, bend = y.reshape(len(y), -1), objective.bend(lax.stop_gradient(z))
-        gram = rows @ jax.vmap(lambda row: objective.weighted(bend(row)))(y).reshape(rows.shape).T
+        rows, bend = y.reshape(len(y), -1), objective.outer.bend(lax.stop_gradient(z))
+        gram = rows @ jax.vmap(lambda row: objective.outer.weighted(bend(row)))(y).reshape(rows.shape).T
         invertible = jnp.finfo(y.dtype).eps ** 0.75  # a share that leaves the inverse two digits in float32
         level = jnp.maximum(least, jnp.maximum(share_of_trace, invertible) * jnp.trace(gram))
         identity = jnp.eye(len(y), dtype=y.dtype)
@@ -65,7 +65,7 @@ class Softening(NamedTuple):
 
     def stiff(self, residual: Array) -> Array:
         """The stiff part of a residual, as a number for each row of the sketch."""
-        return self.inverse @ (self.rows @ self.objective.weighted(residual).ravel())
+        return self.inverse @ (self.rows @ self.objective.outer.weighted(residual).ravel())
 
     def spread(self, stiff: Array, like: Array) -> Array:
         """`B·Yᵀ`, from those numbers back to one for each prediction."""

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._checks import check_optional_counts, check_switch
-from pdajax._objectives.examples import Examples
-from pdajax._objectives.objective import Objective
-from pdajax._problem import AnyProblem
-from pdajax._random import Purpose, key_for
+from pdajax._base.checks import check_optional_counts, check_switch
+from pdajax._base.random import Purpose, key_for
+from pdajax._base.trees import STATIC, flatten
+from pdajax._objectives.composite import Composite
+from pdajax._objectives.statement import Offers, Statement
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, run
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
@@ -20,11 +20,10 @@ from pdajax._samplers.target import start_chain
 from pdajax._solvers.augmented.inertia import root_inertia
 from pdajax._solvers.augmented.softening import Softening, sketch, sketch_rank
 from pdajax._solvers.augmented.target import BELOW_STIFFEST, augmented_target
-from pdajax._solvers.birth_death import birth_death, crowding, falls, pair_count, price
+from pdajax._solvers.birth_death import birth_death, crowding, falls, pair_count, price, undifferentiated
 from pdajax._solvers.mfld import MFLD
 from pdajax._solvers.solver import BUDGET, Solver, after_move, require_dual
 from pdajax._solvers.state import State
-from pdajax._trees import STATIC, flatten
 
 ABOVE_CONFINEMENT = 5.0  # Λ* over μ. The loss is then met to within a fifth even before the dual has learnt
 RELAXED_SHARE = 1 / 16  # of a jump's cost, that is still there once the other particles have made room for it
@@ -39,7 +38,7 @@ class AugmentedPDA(Solver):
         ĝ = g + P·(ℓ′(z, y) − g),   update the particles on V with ĝ for ℓ′,   g ← g + w·(ĝ − g)
 
     `P` is near 1 on most patterns of the predictions, and small on the few that the particles can change fastest.
-    At the optimum `g = ℓ′` whatever `P` is. It takes a `Problem` on finite data, or a `Mixture`.
+    At the optimum `g = ℓ′` whatever `P` is. It takes a `Problem` on finite data, a `Mixture` or `Moments`.
 
     Attributes:
         sampler: `KineticLangevin` or `Langevin`. One outer step is `sampler.num_steps` updates, with one `P`.
@@ -59,7 +58,7 @@ class AugmentedPDA(Solver):
     rank: int | None = field(default=None, metadata=STATIC)
     birth_death: bool = field(default=True, metadata=STATIC)
 
-    def _advance(self, objective: Examples, state: State) -> State:
+    def _advance(self, objective: Composite, state: State) -> State:
         if not self._predicts_all(objective):
             plain = MFLD(sampler=self.sampler, batch_size=self.batch_size, birth_death=self.birth_death)
             return plain._advance(objective, state)
@@ -71,10 +70,10 @@ class AugmentedPDA(Solver):
         state = replace(state, dual=moved.last.extra.dual)
         moved = moved._replace(theta=moved.theta / root, grad_evals=moved.grad_evals + 1)  # the sketch costs about one
         if self.birth_death:
-            moved = self._jumped(objective, moved, soften, budget, t)
+            moved = self._jumped(objective, moved._replace(theta=undifferentiated(moved.theta)), soften, budget, t)
         return self._measured(objective, after_move(objective, state, moved))
 
-    def _softening(self, objective: Examples, state: State, budget: Array) -> Softening:
+    def _softening(self, objective: Composite, state: State, budget: Array) -> Softening:
         theta, z, key = flatten(state.particles), state.outputs, key_for(state.seed, Purpose.SKETCH, state.step)
         y = sketch(objective, theta, z, state.memory["root_inertia"], sketch_rank(self.rank, theta, z), key)
         step, stiffest = self.sampler.step_size, state.chain.curvature
@@ -84,16 +83,16 @@ class AugmentedPDA(Solver):
         # A softened mode's thermal motion adds λ₂/2M, times its curvature over Λ*, to the risk.
         return Softening.of(objective, y, z, least, objective.lambda2 / (2 * len(theta) * budget))
 
-    def _jumped(self, objective: Examples, moved: Moved, soften: Softening, budget: Array, t: Array) -> Moved:
+    def _jumped(self, objective: Composite, moved: Moved, soften: Softening, budget: Array, t: Array) -> Moved:
         """`g` must agree with `ĝ`. Jumps may wait for room only while together they cost little at once."""
         found, count = moved.last.extra, len(moved.theta)
 
         def between(changes: Array, answers: Array) -> Array:
-            answers = jax.vmap(objective.weighted)(answers)
+            answers = jax.vmap(objective.outer.weighted)(answers)
             return changes.reshape(len(changes), -1) @ answers.reshape(len(changes), -1).T / objective.count
 
         def confirm(points: Array) -> tuple[Array, Array]:
-            changes = falls(jnp.moveaxis(objective.feature_columns(points, found.outputs), -1, 0))
+            changes = falls(jnp.moveaxis(objective.change_columns(points, found.outputs), -1, 0))
             bent = jax.vmap(soften.bend)(changes)
             at_once = jnp.cumsum(crowding(between(changes, bent), count))
             share = jnp.where(at_once < count * SMALL_JOLT * budget, RELAXED_SHARE, 1)
@@ -104,7 +103,7 @@ class AugmentedPDA(Solver):
         at = moved.last._replace(value=found.heights)
         return birth_death(objective, moved, at, objective.lambda2, confirm, pair_count(moved.theta), t)
 
-    def _start(self, objective: Examples, state: State) -> State:
+    def _start(self, objective: Composite, state: State) -> State:
         theta = flatten(state.particles)
         chain = start_chain(objective.space, theta, objective.lambda2, key_for(state.seed, Purpose.START))
         if not self._predicts_all(objective):
@@ -118,10 +117,10 @@ class AugmentedPDA(Solver):
     def _predicts_all(self, objective: Any) -> bool:
         return self.batch_size is None or self.batch_size >= objective.count
 
-    def _check_objective(self, kind: type[Objective], name: str) -> None:
-        require_dual(self, kind, name)
+    def _check_objective(self, offers: Offers, name: str) -> None:
+        require_dual(self, offers, name)
 
-    def _checked(self, problem: AnyProblem, dtype: Any) -> Self:
+    def _checked(self, problem: Statement, dtype: Any) -> Self:
         check_optional_counts(batch_size=self.batch_size, rank=self.rank)
         check_switch("birth_death", self.birth_death)
         sampler = checked_sampler(self.sampler, dtype)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from pdajax._objectives.examples import Examples
+from pdajax._objectives.composite import Composite
 from pdajax._samplers.kinetic import STRONG_DAMPING
 from pdajax._samplers.target import Point, Target
 from pdajax._solvers.augmented.softening import Softening
@@ -29,7 +29,7 @@ class Found(NamedTuple):
 
 
 def augmented_target(
-    objective: Examples, theta: Array, dual: Array, outputs: Array, soften: Softening, root: Array, budget: Array
+    objective: Composite, theta: Array, dual: Array, outputs: Array, soften: Softening, root: Array, budget: Array
 ) -> Target:
     """For the variables `θ·root`.
 
@@ -40,16 +40,17 @@ def augmented_target(
     def evaluate(scaled: Array, _: Array, before: Found) -> Point:
         theta = scaled / root
         risk, z = objective.measure(theta)
-        slopes = objective.slopes(z)
-        stiff = soften.stiff(slopes - before.dual)
+        slopes = objective.outer.slopes(z)
+        dual = objective.outer.within_reach(before.dual, slopes)
+        stiff = soften.stiff(slopes - dual)
         ahead = LEAD * soften.of_stiff(jnp.where(before.stiff.any(), stiff - before.stiff, 0))
         aim = slopes - soften.spread(stiff - ahead, z)
         heights, gradient = objective.potential(aim)(theta)
 
-        withheld = objective.rates(slopes, z) - objective.rates(aim, z)
-        unfelt = before.unfelt + objective.mean((withheld + before.withheld) * (z - before.outputs)) / 2
+        withheld = objective.outer.rates(slopes, z) - objective.outer.rates(aim, z)
+        unfelt = before.unfelt + objective.outer.mean((withheld + before.withheld) * (z - before.outputs)) / 2
         energy = risk + objective.lambda1 * objective.penalties(theta).mean()
-        found = Found(before.dual, aim, stiff, z, heights, withheld, unfelt)
+        found = Found(dual, aim, stiff, z, heights, withheld, unfelt)
         return Point(scaled, energy - unfelt, gradient / root, found, energy)
 
     def average(found: Found, damping: Array) -> Found:

@@ -7,16 +7,19 @@ optimum `ℓ′ = g`, so it stays where it is; around it, the extra term damps t
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdajax._objectives.examples import Examples
+from pdajax._objectives.composite import Composite
 
 LONGEST = 10  # outer steps
 MEMORY = 1 - 2 / LONGEST  # of the running sums, from one outer step to the next: they span half the longest lead
 
 
-def track(objective: Examples, sums: Array, dual: Array, before: Array, now: Array) -> Array:
+def track(objective: Composite, sums: Array, dual: Array, before: Array, now: Array) -> Array:
     """Running sums of the square of the residual `ℓ′ − g`, and of its change between two steps' predictions."""
-    slopes = objective.slopes(now)
-    size, change = objective.mean((slopes - dual) ** 2), objective.mean((slopes - objective.slopes(before)) ** 2)
+    slopes = objective.outer.slopes(now)
+    size, change = (
+        objective.outer.mean((slopes - dual) ** 2),
+        objective.outer.mean((slopes - objective.outer.slopes(before)) ** 2),
+    )
     return MEMORY * sums + jnp.stack([size, change]) / 2
 
 

@@ -7,26 +7,26 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._checks import as_scalar, check_optional_counts, check_switch
-from pdajax._limits import NUMBERS
-from pdajax._objectives.examples import Examples
+from pdajax._base.checks import as_scalar, check_optional_counts, check_switch
+from pdajax._base.limits import NUMBERS
+from pdajax._base.random import Purpose, key_for, normal_beside, subkey
+from pdajax._base.status import Status
+from pdajax._base.trees import STATIC, PyTree, Scalar, Schedule, flatten, length, row_size, unwrap, wrap_callables
+from pdajax._objectives.composite import Composite
 from pdajax._objectives.objective import Objective
-from pdajax._objectives.prepare_examples import drawn_size
-from pdajax._problem import AnyProblem, squared_norm
-from pdajax._random import Purpose, key_for, normal_beside, subkey
+from pdajax._objectives.statement import Offers, Statement, squared_norm
+from pdajax._objectives.stream import drawn_size
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, repeat, run
 from pdajax._samplers.sampler import Sampler, checked_sampler
 from pdajax._samplers.target import Target, start_chain
-from pdajax._solvers.birth_death import birth_death, crowding_at
+from pdajax._solvers.birth_death import birth_death, crowding_at, infinite_under_grad, undifferentiated
 from pdajax._solvers.offset import FRICTION, measure_offset
 from pdajax._solvers.pda import history
 from pdajax._solvers.pda.lead import lead, track
-from pdajax._solvers.solver import BUDGET, Solver, after_move, dual_weight, require_dual, with_acceptance
+from pdajax._solvers.solver import BUDGET, Advice, Solver, after_move, dual_weight, require_dual, with_acceptance
 from pdajax._solvers.state import State
 from pdajax._solvers.targets import gibbs_target, subsampled_gibbs_target
-from pdajax._status import Status
-from pdajax._trees import STATIC, PyTree, Scalar, Schedule, flatten, length, row_size, unwrap, wrap_callables
 
 
 class Additions(NamedTuple):
@@ -50,8 +50,8 @@ class PDA(Solver):
         g ← g + 2/(s+1)·(ℓ′(z, y) − g)
         move the particles toward exp(−f),  f(θ) = s/((s+2)·λ₂)·[mean gᵢ·h(θ, xᵢ) + λ₁·r(θ)]
 
-    `PDA(offset=0, sampler=Langevin(step_size=η, num_steps=K))` is the published algorithm. It takes a `Problem`
-    or a `Mixture`.
+    `PDA(offset=0, sampler=Langevin(step_size=η, num_steps=K))` is the published algorithm. It takes a `Problem`,
+    a `Mixture` or `Moments`.
 
     Attributes:
         sampler: The inner loop.
@@ -65,7 +65,7 @@ class PDA(Solver):
         lead: Aim the particles a few steps ahead of the dual, which they lag behind. `None` does so unless one
             of the six options above is set. It needs every example at every step.
         rescue: Each step, let one particle that is trapped in a high well jump onto a low one. `None` chooses as
-            for `lead`, and it needs the same.
+            for `lead`, and it needs the same. A jump has no derivative, so under `grad` `None` makes none.
 
     Example:
         ```python
@@ -88,18 +88,17 @@ class PDA(Solver):
     def __post_init__(self) -> None:
         wrap_callables(self, "repeats")
 
-    def _advance(self, objective: Objective, state: State) -> State:
+    def _advance(self, objective: Any, state: State) -> State:
         additions, s = self._additions(), state.step + state.offset
         batch, slopes = self._slopes(objective, state)
         state, seen, rows = history.keep(state, batch) if self.history else (state, objective, batch.rows)
-        assert isinstance(seen, Examples)
 
-        dual = aim = seen.average_in(state.dual, slopes, rows, dual_weight(s))
+        dual = aim = seen.outer.average_in(state.dual, slopes, rows, dual_weight(s))
         if additions.lead:
-            aim = seen.average_in(dual, slopes, rows, self._weight_ahead(seen, state, s))
+            aim = seen.outer.average_in(dual, slopes, rows, self._weight_ahead(seen, state, s))
         moved = self._sample(seen, state, self._target(objective, seen, state, aim, gibbs_factor(s)))
         if additions.rescue:
-            moved = _rescued(seen, moved, state.outputs, state.step)
+            moved = _rescued(seen, moved, state.outputs, state.step, is_wanted=self.rescue is not None)
 
         new = self._measured(objective, after_move(objective, replace(state, dual=dual), moved))
         if not additions.lead:
@@ -114,13 +113,13 @@ class PDA(Solver):
         calm = self.offset is None and not self.restart if self.lead is None else self.lead
         return Additions(plain if self.lead is None else self.lead, plain if self.rescue is None else self.rescue, calm)
 
-    def _weight_ahead(self, seen: Examples, state: State, s: Array) -> Array:
+    def _weight_ahead(self, seen: Composite, state: State, s: Array) -> Array:
         theta = flatten(state.particles)
         confinement = gibbs_factor(s) / seen.lambda2 * seen.confinement(theta)
         stiffness = self.sampler._curvature_for(state.info["step_size"], theta.shape[1]) / confinement
         return jnp.minimum(lead(state.memory["residuals"], stiffness, self.sampler.num_steps) * dual_weight(s), 1)
 
-    def _target(self, objective: Objective, seen: Examples, state: State, dual: Array, c: Array) -> Target:
+    def _target(self, objective: Objective, seen: Composite, state: State, dual: Array, c: Array) -> Target:
         theta = flatten(state.particles)
         if self.inner_batch_size is None:
             target = gibbs_target(seen, dual, theta, c)
@@ -129,7 +128,7 @@ class PDA(Solver):
             target = subsampled_gibbs_target(seen, dual, theta, c, self.inner_batch_size, budget)
         return target._replace(friction=FRICTION) if self._additions().calm else target
 
-    def _sample(self, seen: Examples, state: State, target: Target) -> Moved:
+    def _sample(self, seen: Composite, state: State, target: Target) -> Moved:
         t, theta, chain = state.step, flatten(state.particles), state.chain
         if self.restart:
             key = key_for(state.seed, Purpose.RESTART, t)
@@ -153,11 +152,17 @@ class PDA(Solver):
     def _info(self, state: State) -> dict[str, Array]:
         return with_acceptance(state, self.sampler)
 
+    def _advice(self, offers: Offers) -> Advice:
+        fewer = "Start again with more outer steps and fewer inner steps, as the default PDA() takes."
+        advice = [(Status.NOT_MIXED, fewer), (Status.HISTORY_FULL, "Start again with history at least num_steps.")]
+        failures = (Status.DIVERGED, Status.NOT_CONVERGED) if self.offset is not None else ()
+        return advice + super()._advice(offers) + [(to, "Leave offset=None to have it measured.") for to in failures]
+
     def _batch_size(self) -> int | None:
         return self.batch_size
 
     def _predicts_all(self, objective: Objective) -> bool:
-        return objective.finite and None in (self.batch_size, self.inner_batch_size)
+        return objective.offers.finite and None in (self.batch_size, self.inner_batch_size)
 
     def _halt(self, state: State) -> Array:
         halt = super()._halt(state)
@@ -165,14 +170,18 @@ class PDA(Solver):
             return halt
         return jnp.where((halt == Status.OK) & (state.step >= self.history), jnp.int32(Status.HISTORY_FULL), halt)
 
-    def _check_objective(self, kind: type[Objective], name: str) -> None:
-        require_dual(self, kind, name, streams=True)
-        if not kind.finite and self.history is None:
+    def _check_objective(self, offers: Offers, name: str) -> None:
+        require_dual(self, offers, name, streams=True)
+        if not offers.rows and (self.batch_size, self.inner_batch_size) != (None, None):
+            raise ValueError(
+                f"batch_size and inner_batch_size draw examples, which {name} doesn't have: leave them out."
+            )
+        if not offers.finite and self.history is None:
             raise ValueError("PDA keeps every batch of a Stream: pass history, at least the number of steps.")
-        if kind.finite and self.history is not None:
+        if offers.finite and self.history is not None:
             raise ValueError("history is for a Stream, but this problem's data are finite: leave it out.")
 
-    def _prepared(self, problem: AnyProblem, particles: PyTree) -> tuple[Any, PyTree, Self]:
+    def _prepared(self, problem: Statement, particles: PyTree) -> tuple[Any, PyTree, Self]:
         prepared, particles, solver = super()._prepared(problem, particles)
         if self.history is not None:
             NUMBERS.check("history × the numbers in a batch", self.history, drawn_size(prepared.data))
@@ -182,7 +191,7 @@ class PDA(Solver):
             NUMBERS.check("inner_batch_size × particles × the numbers in an example", *sides)
         return prepared, particles, solver
 
-    def _checked(self, problem: AnyProblem, dtype: Any) -> Self:
+    def _checked(self, problem: Statement, dtype: Any) -> Self:
         counts = {"batch_size": self.batch_size, "inner_batch_size": self.inner_batch_size, "history": self.history}
         check_optional_counts(**counts)
         for switch, wanted in ("lead", self.lead), ("rescue", self.rescue):
@@ -202,11 +211,13 @@ class PDA(Solver):
         return replace(self, sampler=sampler, offset=offset)
 
 
-def _rescued(seen: Examples, moved: Moved, z: Array, t: Array) -> Moved:
+def _rescued(seen: Composite, moved: Moved, z: Array, t: Array, *, is_wanted: bool) -> Moved:
     """One jump. The dual lags, so `f` alone would go on sending mass after enough has arrived: `ℓ′` must agree."""
 
+    moved = moved._replace(theta=undifferentiated(moved.theta)) if is_wanted else moved
+
     def confirm(points: Array) -> tuple[Array, Array]:
-        cost = crowding_at(seen, points, z, len(moved.theta))
-        return seen.potential(seen.slopes(z))(points)[0] / seen.lambda2, cost / seen.lambda2
+        cost = crowding_at(seen, points, z, len(moved.theta)) + infinite_under_grad(points)
+        return seen.potential(seen.outer.slopes(z))(points)[0] / seen.lambda2, cost / seen.lambda2
 
     return birth_death(seen, moved, moved.first, 1.0, confirm, 1, t)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
+GOLDEN = 0x9E3779B9  # 2³² over the golden ratio: odd, and its small multiples lie far apart
 KEY_PARITY = np.uint32(0x1BD11BDA)
 
 
@@ -34,12 +35,13 @@ def key_for(seed: Array, purpose: Purpose, t: Array | int = 0) -> Array:
 
 
 def subkey(key: Array, index: Array | int) -> Array:
-    """One key for each `index` below 2²⁸, from a key of `key_for`, at the cost of no hash."""
-    shifted = jnp.asarray(index + 1).astype(jnp.uint32) << 4  # above the purpose
-    label = jnp.stack([shifted, jnp.zeros_like(shifted)], axis=-1)
-    return jax.random.wrap_key_data(
-        jnp.broadcast_to(jax.random.key_data(key), label.shape) ^ label, impl="threefry2x32"
-    )
+    """One key for each `index`, at the cost of no hash.
+
+    The first word is multiplied before the index is added, so a path's order counts, as a number's digits' does.
+    """
+    place = np.array([1, 0], np.uint32)
+    words = jax.random.key_data(key) * np.array([GOLDEN, 1], np.uint32)
+    return jax.random.wrap_key_data(words + place * jnp.asarray(index + 1).astype(jnp.uint32), impl="threefry2x32")
 
 
 def threefry(key: Array, a: Array, b: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 from jax.sharding import PartitionSpec, auto_axes, use_abstract_mesh
 
-from pdajax._trees import PyTree
+from pdajax._base.trees import PyTree
 
 PER_PARTICLE = {"per_particle": True}  # as a dataclass field's metadata: its arrays have one row for each particle
 KEPT_PROGRAMS = 16  # of each function. One holds some hundred memory maps, and a process may have only 65,530.
@@ -64,26 +64,34 @@ def _on_any_mesh(body: Callable[..., Any], arguments: PyTree) -> PyTree:
         return automatic(*arguments, out_sharding=jax.tree.map_with_path(spec, results))
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+class Compiled:
     """`jax.jit` for a function of positional pytrees and keyword-only static settings.
 
     JAX keeps a program for as long as its function lives. So each set of shapes gets a function of its own, and
     only the latest few are kept.
     """
 
-    @functools.lru_cache(KEPT_PROGRAMS)
-    def program(structure: Any, shapes: Any, settings: Any) -> Callable[..., Any]:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._kept = function, functools.lru_cache(KEPT_PROGRAMS)(self._new_program)
+
+    def _new_program(self, structure: Any, shapes: Any, settings: Any) -> Any:
         def run(*arguments: PyTree) -> PyTree:
             with _arithmetic():
-                return _on_any_mesh(functools.partial(function, **dict(settings)), arguments)
+                return _on_any_mesh(functools.partial(self._function, **dict(settings)), arguments)
 
-        run.__name__ = function.__name__
+        run.__name__ = self._function.__name__
         return jax.jit(run)
 
-    @functools.wraps(function)
-    def call(*arguments: PyTree, **settings: Any) -> PyTree:
+    def _program(self, arguments: PyTree, settings: dict[str, Any]) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
-        shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
-        return program(structure, shapes, tuple(settings.items()))(*arguments)
+        return self._kept(structure, tuple(getattr(leaf, "shape", ()) for leaf in leaves), tuple(settings.items()))
 
-    return call
+    def __call__(self, *arguments: PyTree, **settings: Any) -> PyTree:
+        return self._program(arguments, settings)(*arguments)
+
+    def form(self, *arguments: PyTree) -> PyTree:
+        """The shapes and dtypes of the results, from a trace that is kept."""
+        return self._program(arguments, {}).eval_shape(*arguments)
+
+
+compiled = Compiled

@@ -16,8 +16,8 @@ from jax import Array, lax
 from jax.scipy.special import ndtr
 from jax.tree_util import register_dataclass
 
-from pdajax._objectives.examples import Examples
-from pdajax._random import normal_like, subkey
+from pdajax._base.random import normal_like, subkey
+from pdajax._objectives.composite import Composite
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import run
 from pdajax._samplers.target import Chain, Point, Target, start_chain
@@ -48,7 +48,7 @@ def effective_share(log_weights: Array) -> Array:
     return 1 / (log_weights.shape[-1] * jnp.sum(jax.nn.softmax(log_weights) ** 2, axis=-1))
 
 
-def _broad_width(objective: Examples, dual: Array, noise: Array) -> Array:
+def _broad_width(objective: Composite, dual: Array, noise: Array) -> Array:
     """A standard deviation for the free columns that takes in every place where a well might be.
 
     That is twice the widest at which a quarter of the draws have a regulariser no higher than at the origin, give or
@@ -77,7 +77,7 @@ def _resample(log_weights: Array, key: Array) -> Array:
     return jax.vmap(lambda ends, at: jnp.searchsorted(ends[:-1], at, side="right"))(edges, marks)
 
 
-def cool(objective: Examples, dual: Array, target: Target, size: int, stages: Array, key: Array) -> Cooled:
+def cool(objective: Composite, dual: Array, target: Target, size: int, stages: Array, key: Array) -> Cooled:
     """Cool islands of `size` chains each into the Gibbs distribution of `dual`, whose potential is `target`."""
     space, count = objective.space, ISLANDS * size
     noise = normal_like(subkey(key, 0), jnp.zeros((count, len(space.free)), dual.dtype))

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._compile import PER_PARTICLE
-from pdajax._particles import predict_with
+from pdajax._base.compile import PER_PARTICLE
+from pdajax._base.trees import PyTree, working_dtype
+from pdajax._objectives.particles import predict_with
 from pdajax._solvers.state import State
-from pdajax._trees import PyTree, working_dtype
 
 
 @register_dataclass

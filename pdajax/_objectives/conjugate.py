@@ -1,34 +1,25 @@
 """The convex conjugate of any loss: `ℓ*(g) = g·u − ℓ(u)`, at the point `u` where the loss has slope `g`."""
 
-import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
-from pdajax import losses
-from pdajax._objectives.network import Network
-from pdajax._trees import unwrap
+from pdajax._objectives.outer import Outer
 
 FARTHEST = 20.0  # the search reaches sinh(20), about 2e8, from its start
 BISECTIONS = 48
 SWEEPS = 16  # over a vector's entries
 
 
-def tangent_point(objective: Network, dual: Array, start: Array) -> tuple[Array, Array]:
+def tangent_point(outer: Outer, dual: Array, start: Array) -> tuple[Array, Array]:
     """`u`, and the slope there: `dual` itself if the loss has that slope anywhere, or else its projection."""
-    y = objective.y
-    if unwrap(objective.problem.loss) is losses.softmax_cross_entropy:
-        label = (y[:, None] == jnp.arange(dual.shape[1])[None]).astype(dual.dtype)
-        probabilities = jax.vmap(optax.projections.projection_simplex)(dual + label)
-        return jnp.log(jnp.maximum(probabilities, jnp.finfo(dual.dtype).eps ** 2)), probabilities - label
     u, g = start.reshape(len(dual), -1), dual.reshape(len(dual), -1)
     entries, eps = u.shape[1], jnp.finfo(u.dtype).eps
 
     def slope(u: Array, j: Array, shift: Array) -> Array:
         """Beyond the loss's domain, as for `−log z` below 0, the slope counts as infinite."""
         z = u.at[:, j].add(shift).reshape(dual.shape)
-        inside = jnp.isfinite(objective.losses(z))
-        return jnp.where(inside, objective.slopes(z).reshape(u.shape)[:, j], jnp.sign(shift) * jnp.inf)
+        inside = jnp.isfinite(outer.losses(z))
+        return jnp.where(inside, outer.slopes(z).reshape(u.shape)[:, j], jnp.sign(shift) * jnp.inf)
 
     def solve_entry(index: Array, u: Array) -> Array:
         """Move entry `j` no further than it takes for its slope to reach `g`, or to level off."""

@@ -1,9 +1,26 @@
-"""Choosing the rows of a batch."""
+"""The examples of an objective that is a mean over them, and choosing a batch."""
+
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+from pdajax._base.trees import PyTree
+
+
+class Rows(NamedTuple):
+    """
+    Attributes:
+        x: The inputs, for the features.
+        y: The targets, for the outer function; or `None`.
+        shares: The examples' weights, with a mean of 1 over all the data; or `None` if they are equal.
+    """
+
+    x: PyTree
+    y: PyTree = None
+    shares: Any = None
 
 
 def random_rows(key: Array, n: int, size: int) -> Array:

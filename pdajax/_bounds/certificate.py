@@ -10,21 +10,20 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import register_dataclass
 
-from pdajax._checks import check_count, check_key
-from pdajax._compile import PER_PARTICLE, compiled
-from pdajax._diagnostics.conjugate import tangent_point
-from pdajax._diagnostics.tempering import ISLANDS, STAGE, Careful, cool, effective_share
+from pdajax._base.checks import check_count, check_key, validating
+from pdajax._base.compile import PER_PARTICLE, compiled
+from pdajax._base.random import Purpose, key_for, raw_seed
+from pdajax._base.trees import PyTree, flatten, length, per_row, take
+from pdajax._bounds.tempering import ISLANDS, STAGE, Careful, cool, effective_share
 from pdajax._diagnostics.variation import own_dual
-from pdajax._objectives.examples import Examples
-from pdajax._objectives.mixture import LARGEST_EXPONENT, Likelihood
-from pdajax._objectives.prepare import dual_shape, objective_of, prepare, prepare_dual
-from pdajax._particles import masses
-from pdajax._problem import Mixture, Problem
-from pdajax._random import Purpose, key_for, raw_seed
+from pdajax._objectives.composite import Composite
+from pdajax._objectives.outer import Tangent
+from pdajax._objectives.particles import masses
+from pdajax._objectives.prepare import NEEDS_DUAL, composite_of, offers_of, prepare, prepare_dual
+from pdajax._objectives.statement import Statement
 from pdajax._samplers.run import run
 from pdajax._samplers.target import Chain, Target, start_chain
 from pdajax._solvers.targets import gibbs_target
-from pdajax._trees import PyTree, flatten, length, per_row, take
 
 GROUPS = 32  # of the chains that start from the solution
 SMALLEST_ISLAND = 32  # chains. In a smaller one, resampling soon loses a well by chance.
@@ -47,7 +46,7 @@ class Certificate:
     particles: PyTree = field(metadata=PER_PARTICLE)
 
 
-def certify(problem: Problem | Mixture, solution: Any, *, key: Array, num_steps: int = 1000) -> Certificate:
+def certify(problem: Statement, solution: Any, *, key: Array, num_steps: int = 1000) -> Certificate:
     """Bound how far the Gibbs distribution `q_g` of `solution.state.dual` is from the global optimum:
 
         L(q_g) − L* ≤ mean[ℓ(zᵢ) + ℓ*(gᵢ) − gᵢ·zᵢ],  with z the predictions of q_g
@@ -56,7 +55,8 @@ def certify(problem: Problem | Mixture, solution: Any, *, key: Array, num_steps:
     chains sample `q_g`: read `mixed` first. Where `ℓ*` is infinite, `g` is projected into its domain.
 
     Args:
-        problem: A `Problem` on finite data, or a `Mixture`. λ₂ must be positive, and λ₁ too if any leaf is free.
+        problem: A `Problem` on finite data, a `Mixture` or `Moments`. λ₂ must be positive, and λ₁ too if any leaf
+            is free.
         solution: From any solver. If its state has no `dual`, the loss's slopes at its own predictions serve.
         key: A JAX random key.
         num_steps: The length of the chains. The first half is discarded. Cooling takes half as many again.
@@ -77,45 +77,19 @@ def certify(problem: Problem | Mixture, solution: Any, *, key: Array, num_steps:
     check_count("num_steps", num_steps)
     if jnp.ndim(getattr(solution, "status", 0)):
         raise ValueError("certify takes one run, but this solution is a sweep: call it under jax.vmap.")
-    problem, particles = prepare(problem, solution.particles, gibbs=True)
-    dual = getattr(solution.state, "dual", None)
-    if dual_shape(problem, particles) is None:
-        raise ValueError("A certificate needs finite data, not a Stream: a Problem on examples, or a Mixture.")
-    if length(particles) < 4:
-        raise ValueError(f"A standard error needs at least 4 particles, got {length(particles)}.")
-    if dual is None:
-        dual = own_dual(particles, problem, masses(getattr(solution, "weights", None), particles))
-    dual = prepare_dual(problem, particles, dual)
-    return _certify(particles, problem, dual, raw_seed(key), -(-num_steps // (2 * ROUND)))
+    if not offers_of(problem).own_dual:
+        raise ValueError(f"A certificate needs a dual, and so finite data: {NEEDS_DUAL}.")
+    with validating() as is_valid:
+        problem, particles = prepare(problem, solution.particles, gibbs=True)
+        if length(particles) < 4:
+            raise ValueError(f"A standard error needs at least 4 particles, got {length(particles)}.")
+        if (dual := getattr(solution.state, "dual", None)) is None:
+            dual = own_dual(particles, problem, masses(getattr(solution, "weights", None), particles))
+        dual = prepare_dual(problem, particles, dual)
+    return _certify(particles, problem, dual, raw_seed(key), -(-num_steps // (2 * ROUND)), is_valid())
 
 
-class Tangent(NamedTuple):
-    """A loss, and the line that touches it at the predictions `u` with the slope `dual`."""
-
-    losses: Callable[[Array], Array]
-    u: Array
-    dual: Array
-
-    def slopes(self, z: Array) -> Array:
-        return jax.grad(lambda z: self.losses(z).sum())(z)
-
-
-def _tangent(objective: Any, dual: Array, theta: Array) -> tuple[Tangent, Array]:
-    """The tangent, and the dual to sample.
-
-    A mixture's densities are measured in units of the ones that its dual asks for, so that none underflows.
-    """
-    if isinstance(objective, Likelihood):
-
-        def losses(z: Array) -> Array:
-            return jnp.where(z < np.exp(LARGEST_EXPONENT / 2), -jnp.log(z), jnp.inf)  # beyond, `features` may saturate
-
-        return Tangent(losses, jnp.ones_like(dual), -jnp.ones_like(dual)), dual
-    u, dual = tangent_point(objective, dual, objective.outputs(theta))
-    return Tangent(objective.losses, u, dual), dual
-
-
-def debiased_gap(objective: Examples, tangent: Tangent, z: Array) -> tuple[Array, Array]:
+def debiased_gap(objective: Composite, tangent: Tangent, z: Array) -> tuple[Array, Array]:
     """The gap and its standard error, from each group's predictions `z`, to second order in their noise."""
     groups, mean = len(z), z.mean(axis=0)
     terms = tangent.losses(mean), -tangent.losses(tangent.u), tangent.dual * (tangent.u - mean)
@@ -126,12 +100,12 @@ def debiased_gap(objective: Examples, tangent: Tangent, z: Array) -> tuple[Array
         inside = jnp.isfinite(tangent.losses(mean + error) + tangent.losses(mean - error)).all()
         return jnp.where(inside, (tangent.slopes(mean + error) - tangent.slopes(mean - error)) / 2, jnp.nan)
 
-    shares = jax.vmap(objective.weighted)(errors).reshape(groups, -1) / len(mean)
+    shares = jax.vmap(objective.outer.weighted)(errors).reshape(groups, -1) / len(mean)
     products = shares @ jax.vmap(bend)(errors).reshape(groups, -1).T
     linear = shares @ (tangent.slopes(mean) - tangent.dual).reshape(-1)
     crossed = jnp.where(jnp.eye(groups, dtype=bool), 0, products**2).sum() / (groups * (groups - 1))
-    rounding = jnp.finfo(z.dtype).eps * sum(objective.mean(jnp.abs(term)) for term in terms) / len(terms)
-    gap = sum(map(objective.mean, terms)) - jnp.trace(products) / (2 * groups)
+    rounding = jnp.finfo(z.dtype).eps * sum(objective.outer.mean(jnp.abs(term)) for term in terms) / len(terms)
+    gap = sum(map(objective.outer.mean, terms)) - jnp.trace(products) / (2 * groups)
     return gap, jnp.sqrt((linear**2).mean() + crossed + rounding**2)
 
 
@@ -200,20 +174,22 @@ def _agree(own: Array, drift: Array, cooled: Array, forgot: Array) -> Array:
 
 
 @compiled
-def _certify(particles: PyTree, problem: Problem | Mixture, dual: Array, seed: Array, rounds: Array) -> Certificate:
-    objective = objective_of(problem, particles)
+def _certify(
+    particles: PyTree, problem: Statement, dual: Array, seed: Array, rounds: Array, is_valid: Array
+) -> Certificate:
+    objective = composite_of(problem, particles)
     theta = objective.space.project(flatten(particles))
-    tangent, dual = _tangent(objective, dual, theta)
+    tangent, dual = objective.outer.tangent(dual, objective.outputs(theta))
     target = gibbs_target(objective, dual, theta)._replace(friction=FRICTION)
     size, key = max(-(-len(theta) // ISLANDS), SMALLEST_ISLAND), key_for(seed, Purpose.SAMPLER)
     cooled = cool(objective, dual, target, size, rounds * ROUND // STAGE, key_for(seed, Purpose.RESTART))
     members = jnp.asarray(_memberships(len(theta), size), theta.dtype)
 
     def look(chains: Array) -> Means:
-        def on_tile(tile: Examples, dual: Array) -> Array:
-            return jnp.tensordot(members, tile.features(chains, -dual), 1).swapaxes(0, 1)
+        def on_tile(tile: Composite, dual: Array) -> Array:
+            return jnp.tensordot(members, tile.changes(chains, -dual), 1).swapaxes(0, 1)
 
-        z = objective.map_tiles(on_tile, dual, objective.tile_rows(chains, features=True)).swapaxes(0, 1)
+        z = objective.map_tiles(on_tile, dual, objective.tile_rows(chains, changes=True)).swapaxes(0, 1)
         return Means(z, members @ target.evaluate(chains, key, None).value)
 
     chains = jnp.concatenate([theta, cooled.theta])
@@ -224,7 +200,7 @@ def _certify(particles: PyTree, problem: Problem | Mixture, dual: Array, seed: A
     log_weights = jnp.where(forgot, 0, cooled.log_mass)
     islands = Means(*(_reweighed(values, jax.nn.softmax(log_weights)) for values in islands))
     gap, stderr = debiased_gap(objective, tangent, islands.z)
-    known, drift = jnp.isfinite(gap + stderr), take(drift, slice(-ISLANDS))
+    known, drift = is_valid & jnp.isfinite(gap + stderr), take(drift, slice(-ISLANDS))
     agreed = _agree(own.z, drift.z, islands.z, forgot) & _agree(own.f, drift.f, islands.f, forgot)
     return Certificate(
         gap=jnp.where(known, gap, jnp.inf),

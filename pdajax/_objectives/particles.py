@@ -3,32 +3,33 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
-from pdajax._checks import (
+from pdajax._base.checks import (
     as_arrays,
     as_scalar,
     cast,
     check_count,
     check_key,
-    concrete,
     float_dtype,
     prepare_particles,
     prepare_weights,
+    require,
+    validating,
 )
-from pdajax._compile import compiled
-from pdajax._limits import NUMBERS
-from pdajax._objectives.mixture import LogDensity
-from pdajax._objectives.network import network_outputs
-from pdajax._objectives.prepare import objective_class, predictor_of, prepare_domain
+from pdajax._base.compile import compiled
+from pdajax._base.limits import NUMBERS
+from pdajax._base.trees import PyTree, Scalar, cast_like, length, unflatten, unwrap, widened, working_dtype
+from pdajax._geometry.space import Space, prepare_domain
+from pdajax._objectives.features import Features, Neurons
+from pdajax._objectives.prepare import offers_of
 from pdajax._objectives.prepare_examples import prepare_inputs
-from pdajax._problem import AnyProblem, squared_norm
-from pdajax._space import Space
-from pdajax._trees import PyTree, Scalar, cast_like, length, unflatten, unwrap, widened, working_dtype
+from pdajax._objectives.statement import Statement, squared_norm
 
 
 def init_particles(
-    problem: AnyProblem, *, like: PyTree, num_particles: int, key: Array, scale: Scalar | None = None
+    problem: Statement, *, like: PyTree, num_particles: int, key: Array, scale: Scalar | None = None
 ) -> PyTree:
     """Draw particles, stacked on axis 0: Gaussian on free leaves, and uniform on those in a domain.
 
@@ -40,43 +41,48 @@ def init_particles(
         scale: The standard deviation of the free leaves. The default is the prior's, `√(λ₂/2λ₁)`. It must be
             given when a λ is 0 or the regulariser is your own.
 
+    Returns:
+        The particles. They are NaN if a traced value would have been refused.
+
     Example:
         ```python
         particles = pdajax.init_particles(problem, like=jnp.zeros(2), num_particles=64, key=jax.random.key(1))
         assert particles.shape == (64, 2)
         ```
     """
-    objective_class(problem)
+    offers_of(problem)
     check_count("num_particles", num_particles)
     check_key(key)
     like = jax.tree.map(lambda a: cast(a[None], float_dtype(a)), as_arrays("like", like))
     if (size := sum(leaf.size for leaf in jax.tree.leaves(like))) == 0:
         raise ValueError("like must be one particle, but holds no numbers.")
     NUMBERS.check(f"num_particles × the {size:,} numbers in a particle", num_particles, size)
-    dtype, (domain, any_free) = working_dtype(like), prepare_domain(problem.domain, like)
-    if scale is None:
-        scale = _prior_scale(problem, dtype) if any_free else 1.0
-    return _draw(like, domain, as_scalar("scale", scale, dtype, allow_zero=True), key, count=int(num_particles))
+    with validating() as is_valid:
+        dtype, (domain, any_free) = working_dtype(like), prepare_domain(problem.domain, like)
+        if scale is None:
+            scale = _prior_scale(problem, dtype) if any_free else 1.0
+        scale = as_scalar("scale", scale, dtype, allow_zero=True)
+    return _draw(like, domain, scale, key, is_valid(), count=int(num_particles))
 
 
-def _prior_scale(problem: AnyProblem, dtype: Any) -> Array:
+def _prior_scale(problem: Statement, dtype: Any) -> Array:
     if unwrap(problem.regularizer) is not squared_norm:
         raise ValueError("With your own regularizer there is no Gaussian prior to draw from: pass scale.")
     lambdas = {n: as_scalar(n, getattr(problem, n), dtype, allow_zero=True) for n in ("lambda1", "lambda2")}
     for name, value in lambdas.items():
-        if concrete(value) == 0:
-            raise ValueError(f"With {name} = 0 there is no Gaussian prior to draw from: pass scale.")
+        message = f"With {name} = 0 there is no Gaussian prior to draw from: pass scale."
+        require(lambda value: value != 0, value, message=lambda *_, message=message: message)
     return (lambdas["lambda2"] / (2 * lambdas["lambda1"])) ** 0.5
 
 
 @compiled
-def _draw(like: PyTree, domain: PyTree, scale: Array, key: Array, *, count: int) -> PyTree:
+def _draw(like: PyTree, domain: PyTree, scale: Array, key: Array, is_valid: Array, *, count: int) -> PyTree:
     space = Space(domain, like)
     normal = jax.random.normal(key, (count, sum(space.sizes)), working_dtype(like))
-    return cast_like(unflatten(space.scatter(normal, scale), like), like)
+    return cast_like(unflatten(jnp.where(is_valid, space.scatter(normal, scale), jnp.nan), like), like)
 
 
-def predict(problem: AnyProblem, particles: PyTree, x: PyTree, weights: Any = None) -> Array:
+def predict(problem: Statement, particles: PyTree, x: PyTree, weights: Any = None) -> Array:
     """The network's outputs `Σᵣ wᵣ·h(θᵣ, x)` for each row of `x`, in bounded memory; or a mixture's log density.
 
     The particles' masses `weights` are `1/M` each by default.
@@ -86,7 +92,8 @@ def predict(problem: AnyProblem, particles: PyTree, x: PyTree, weights: Any = No
         assert pdajax.predict(problem, particles, x).shape == (32,)
         ```
     """
-    return predict_with(predictor_of(problem), particles, x, weights)
+    offers_of(problem)
+    return predict_with(problem._predictor(), particles, x, weights)
 
 
 def predict_with(predictor: Any, particles: PyTree, x: PyTree, weights: Any = None) -> Array:
@@ -107,6 +114,5 @@ def masses(weights: Any, particles: PyTree) -> Any:
 
 @compiled
 def _predict(particles: PyTree, predictor: Any, x: PyTree, weights: Array | None) -> Array:
-    if isinstance(predictor, LogDensity):
-        return predictor.outputs(widened(particles), x, weights)
-    return network_outputs(predictor, widened(particles), x, weights)
+    features = predictor if isinstance(predictor, Features) else Neurons(predictor)
+    return features.outputs(widened(particles), x, weights)

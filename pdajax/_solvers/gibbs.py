@@ -7,23 +7,21 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from pdajax._checks import check_key
-from pdajax._compile import compiled
-from pdajax._objectives.prepare import objective_of, prepare, prepare_dual
-from pdajax._problem import Mixture, Problem
-from pdajax._random import Purpose, key_for, raw_seed
+from pdajax._base.checks import check_key
+from pdajax._base.compile import compiled
+from pdajax._base.random import Purpose, key_for, raw_seed
+from pdajax._base.trees import PyTree, flatten, working_dtype
+from pdajax._objectives.prepare import composite_of, prepare, prepare_dual
+from pdajax._objectives.statement import Statement
 from pdajax._samplers.run import repeat
 from pdajax._samplers.sampler import Sampler, checked_sampler
 from pdajax._samplers.target import start_chain
 from pdajax._solvers.targets import gibbs_target
-from pdajax._trees import PyTree, flatten, working_dtype
 
 ROUND = 20  # steps between measurements of the curvature, which changes as the particles move
 
 
-def sample_gibbs(
-    problem: Problem | Mixture, dual: ArrayLike, particles: PyTree, *, sampler: Sampler, key: Array
-) -> PyTree:
+def sample_gibbs(problem: Statement, dual: ArrayLike, particles: PyTree, *, sampler: Sampler, key: Array) -> PyTree:
     """Move particles toward `exp(−f)`, with `f(θ) = [(1/n) Σᵢ gᵢ·h(θ, xᵢ) + λ₁·r(θ)]/λ₂`.
 
     This is the building block for a new outer rule. A call remembers nothing of the last: it measures
@@ -31,7 +29,7 @@ def sample_gibbs(
     schedule is read at `t = 1`.
 
     Args:
-        problem: A `Problem` on finite data, or a `Mixture`.
+        problem: A `Problem` on finite data, a `Mixture` or `Moments`.
         dual: `g`, shaped like the predictions on that data; for a mixture, `log(−g)`.
         particles: Where the chains start.
         sampler: `Langevin`, `KineticLangevin` or `MALA`.
@@ -58,8 +56,8 @@ class _Draws(NamedTuple):
 
 
 @compiled
-def _sample(particles: PyTree, problem: Problem | Mixture, dual: Array, sampler: Sampler, seed: Array) -> _Draws:
-    objective = objective_of(problem, particles)
+def _sample(particles: PyTree, problem: Statement, dual: Array, sampler: Sampler, seed: Array) -> _Draws:
+    objective = composite_of(problem, particles)
     theta = objective.space.project(flatten(particles))
     chain = start_chain(objective.space, theta, 1.0, key_for(seed, Purpose.START))
     rounds = -(-sampler.num_steps // ROUND) if sampler.step_size is None else 1

@@ -91,6 +91,11 @@ def row_dots(a: Array, b: Array) -> Array:
     return jnp.sum(a * b, axis=1)
 
 
+def rounding(*terms: Array) -> Array:
+    """About the most that rounding adds to a sum of these terms, each itself a mean."""
+    return 4 * jnp.finfo(terms[0].dtype).eps * sum(map(jnp.abs, terms))
+
+
 def safe_sqrt(value: Scalar) -> Array:
     """A square root whose derivative at 0 is 0, not NaN."""
     return jnp.where(value == 0, 0, jnp.sqrt(jnp.where(value == 0, 1, value)))

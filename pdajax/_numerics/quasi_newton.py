@@ -9,12 +9,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdajax._trees import per_row, row_sums
-from pdajax._weighted.network import rounding
+from pdajax._base.trees import per_row, rounding, row_sums
 
 FIRST_MOVE = 0.1  # in the metric's units, before any curvature is known
-LONGEST_MOVE = 1.0  # times the distance from the origin, or the metric's unit: a longer one would jump over wells
 STRETCH = 4.0  # by which a step shrinks after a failure, and grows where there is no curvature to stop it
+OVERSHOT = 16  # roundings, by which a step must rise to be more than noise
 PATIENCE = 8  # steps in a row with no gain beyond rounding, after which a problem is solved
 
 
@@ -70,14 +69,17 @@ def _newton_step(gradient: Array, moves: Array, bends: Array, metric: Array) -> 
     return -lax.scan(restore, size * metric * q, (moves, bends, *saved), reverse=True)[0]
 
 
-def minimize(landscape: Landscape, x: Array, num_steps: Array | int, *, memory: int) -> Minima:
-    """Descend from each row of `x`, until all are solved or for `num_steps` gradients."""
+def minimize(landscape: Landscape, x: Array, num_steps: Array | int, *, memory: int, stride: float = 1.0) -> Minima:
+    """Descend from each row of `x`, until all are solved or for `num_steps` gradients.
+
+    No move is longer than `stride` times the distance from the origin, or the metric's unit, lest it jump over wells.
+    """
     eps = jnp.finfo(x.dtype).eps
 
     def propose(at: _Descent) -> Array:
         loose, metric = ~landscape.held(at.x, at.gradient), landscape.metric(at.x)
         step = at.trust * loose * _newton_step(loose * at.gradient, at.moves, at.bends, metric)
-        room = LONGEST_MOVE * jnp.sqrt(_ratio(1 + _dot(at.x, at.x / metric), _dot(step, step / metric)))
+        room = stride * jnp.sqrt(_ratio(1 + _dot(at.x, at.x / metric), _dot(step, step / metric)))
         return landscape.confine(at.x + jnp.nan_to_num(jnp.minimum(room, 1) * step))
 
     def advance(at: _Descent) -> _Descent:
@@ -102,7 +104,8 @@ def minimize(landscape: Landscape, x: Array, num_steps: Array | int, *, memory: 
             moves=remember(at.moves, move),
             bends=remember(at.bends, bend),
             trust=jnp.where(at.taken == 0, 1, jnp.where(better, grown, at.trust / STRETCH)),
-            idle=jnp.where(gained & better, 0, at.idle + 1),
+            # A step that went uphill was too long, however many have been, and tells nothing of what is left.
+            idle=jnp.where(gained & better, 0, at.idle + ~(value > at.value + OVERSHOT * rounding(value))),
             taken=at.taken + 1,
         )
 

@@ -15,22 +15,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import register_dataclass
 
-from pdajax._checks import check_count, check_key
-from pdajax._compile import compiled
-from pdajax._diagnostics.conjugate import tangent_point
-from pdajax._objectives.interaction import Pairs, refuse_singular
-from pdajax._objectives.mixture import LARGEST_EXPONENT, Likelihood
-from pdajax._objectives.network import Network
+from pdajax._base.checks import check_count, check_key, validating
+from pdajax._base.compile import compiled
+from pdajax._base.random import Purpose, key_for, raw_seed, subkey
+from pdajax._base.trees import PyTree, flatten, length, rounding, select, working_dtype
+from pdajax._numerics.quasi_newton import PATIENCE
 from pdajax._objectives.objective import Objective
-from pdajax._objectives.prepare import dual_shape, objective_of, prepare
-from pdajax._particles import masses
-from pdajax._problem import AnyProblem, Functional, Interaction, Stream
-from pdajax._random import Purpose, key_for, raw_seed, subkey
-from pdajax._trees import PyTree, flatten, length, select, working_dtype
-from pdajax._weighted.envelope import Enveloped, may_have_kinks, softness
+from pdajax._objectives.particles import masses
+from pdajax._objectives.prepare import objective_of, offers_of, prepare
+from pdajax._objectives.statement import Offers, Statement
 from pdajax._weighted.improve import BIRTH_REACH, BLOCK, SLIDE_STEPS, admit, slide
-from pdajax._weighted.network import Weighted, rounding, weighted
-from pdajax._weighted.quasi_newton import PATIENCE
+from pdajax._weighted.network import Weighted, weighted
 from pdajax._weighted.region import Region, column_lengths, region_of
 from pdajax._weighted.search import CARRIED, MOST_STARTS, NEGLIGIBLE, NUM_STEPS, Found, search
 
@@ -55,7 +50,7 @@ class EnergyCertificate:
     weights: Array
 
 
-def certify_energy(problem: AnyProblem, solution: Any, *, key: Array, num_steps: int = 2500) -> EnergyCertificate:
+def certify_energy(problem: Statement, solution: Any, *, key: Array, num_steps: int = 2500) -> EnergyCertificate:
     """Bound the energy `risk + λ₁·E r` of every distribution from below, and so of every network of any width.
 
     It improves the solution into a weighted network, and then searches afresh for the one particle that would lower
@@ -63,7 +58,8 @@ def certify_energy(problem: AnyProblem, solution: Any, *, key: Array, num_steps:
     A run at λ₂ > 0 lies about `p·λ₂/2` above the best network, for particles of `p` numbers.
 
     Args:
-        problem: A `Problem` on finite data, a `Mixture`, or an `Interaction` with `convex=True`. Either λ may be 0.
+        problem: A `Problem` on finite data, a `Mixture`, `Moments`, or an `Interaction` with `convex=True`. Either λ
+            may be 0.
         solution: From any solver. Only its `particles` and `weights` are read.
         key: A JAX random key.
         num_steps: The most work to do, in gradients of as many particles as the solution has, or of 256 if that is
@@ -85,26 +81,26 @@ def certify_energy(problem: AnyProblem, solution: Any, *, key: Array, num_steps:
     check_count("num_steps", num_steps)
     if jnp.ndim(getattr(solution, "status", 0)):
         raise ValueError("certify_energy takes one run, but this solution is a sweep: call it under jax.vmap.")
-    problem, particles = prepare(problem, solution.particles)
-    _check_convex(problem, particles)
-    weights = masses(getattr(solution, "weights", None), particles)
+    _check_convex(offers_of(problem))
+    with validating() as is_valid:
+        problem, particles = prepare(problem, solution.particles)
+        problem._check_masses(particles, "certify_energy")
+        weights = masses(getattr(solution, "weights", None), particles)
     if weights is None:
         weights = jnp.full(length(particles), 1 / length(particles), working_dtype(particles))
-    return _certify_energy(particles, weights, problem, raw_seed(key), num_steps)
+    return _certify_energy(particles, weights, problem, key, num_steps, is_valid())
 
 
-def _check_convex(problem: AnyProblem, particles: PyTree) -> None:
-    if isinstance(problem, Functional):
+def _check_convex(offers: Offers) -> None:
+    if not offers.first_variation:
         raise TypeError(
             "A bound needs the first variation, which a Functional doesn't give. "
-            "State the energy as a Problem, a Mixture or a convex Interaction."
+            "State the energy as a Problem, a Mixture, Moments or a convex Interaction."
         )
-    if isinstance(getattr(problem, "data", None), Stream):
+    if not offers.finite:
         raise ValueError("A bound needs finite data: replace the Stream by a large sample from it.")
-    if isinstance(problem, Interaction):
-        if not problem.convex:
-            raise ValueError("A bound holds only for a convex energy. If this Interaction is one, pass convex=True.")
-        refuse_singular(problem, particles, "certify_energy")
+    if not offers.convex:
+        raise ValueError("A bound holds only for a convex energy. If this Interaction is one, pass convex=True.")
 
 
 class _Progress(NamedTuple):
@@ -120,7 +116,7 @@ class _Progress(NamedTuple):
 
 
 def _smooth(objective: Any, envelope: Any) -> Any:
-    return objective if envelope is None else Enveloped(objective, *envelope)
+    return objective if envelope is None else objective.enveloped(*envelope)
 
 
 def _lowest_excess(objective: Objective, network: Weighted, found: Found) -> Array:
@@ -132,32 +128,28 @@ def _lowest_excess(objective: Objective, network: Weighted, found: Found) -> Arr
         return deepest
     far = jnp.where(objective.space.free[None], FAR * found.points, found.points)
     value = objective.first_variation(network.theta, network.weights)(far)[0]
-    if isinstance(objective, Pairs):  # a kernel and a potential that both grow may cancel, all but their rounding
-        value += 2 * rounding(objective.first_variation(network.theta, 0 * network.weights)(far)[0])
+    value += 2 * rounding(objective.cancelled(far))
     lowest = jnp.fmin(deepest, jnp.nanmin(value) - found.level)
     ran_away = deepest < -(jnp.finfo(deepest.dtype).max ** 0.4)  # so far that there is no room to look further
     falls = lowest < 2 * jnp.minimum(deepest, 0) - jnp.abs(network.energy) - jnp.abs(found.level)
     return jnp.where(ran_away | falls, -jnp.inf, lowest)
 
 
-def _bound_with_free_mass(objective: Network, end: _Progress) -> Array:
+def _bound_with_free_mass(objective: Any, end: _Progress) -> Array:
     """Shrink the dual until `V ≥ 0` everywhere. The bound is then `−mean ℓ*(g)`."""
     z = objective.outputs(end.network.theta, end.network.weights)
-    slopes = _smooth(objective, end.envelope).slopes(z)
+    slopes = _smooth(objective, end.envelope).outer.slopes(z)
     wanted = slopes / (1 - end.excess)
-    u, dual = tangent_point(objective, wanted, z)
-    terms = objective.mean(objective.losses(u)), -objective.mean(dual * u)
-    reached = objective.mean((dual - wanted) ** 2) <= jnp.finfo(z.dtype).eps * objective.mean(slopes**2)
+    (_, u, dual), _ = objective.outer.tangent(wanted, z)
+    terms = objective.outer.mean(objective.outer.losses(u)), -objective.outer.mean(dual * u)
+    reached = objective.outer.mean((dual - wanted) ** 2) <= jnp.finfo(z.dtype).eps * objective.outer.mean(slopes**2)
     return jnp.where(reached, jnp.minimum(terms[0] + terms[1], end.network.energy) - 2 * rounding(*terms), -jnp.inf)
 
 
 def _bound(objective: Any, end: _Progress) -> Array:
     if objective.free_mass:
         return _bound_with_free_mass(objective, end)
-    fall = -end.excess
-    if isinstance(objective, Likelihood):  # with no regulariser, Jensen's inequality does better than the tangent
-        exact = fall * objective.count < jnp.exp(LARGEST_EXPONENT)
-        fall = jnp.where((objective.lambda1 == 0) & exact, jnp.log1p(fall), fall)
+    fall = objective.largest_fall(-end.excess)
     return end.network.energy - fall - 2 * rounding(end.network.energy, end.level)
 
 
@@ -175,7 +167,7 @@ def _improve(objective: Any, at: _Progress, found: Found, region: Region, steps:
     network, envelope = at.network, at.envelope
     if envelope is not None:
         z = objective.outputs(network.theta, network.weights)
-        envelope = select(steps > 0, (_smooth(objective, envelope).slopes(z), softness(objective, z)), envelope)
+        envelope = select(steps > 0, (_smooth(objective, envelope).outer.slopes(z), objective.envelope(z)[1]), envelope)
         objective = _smooth(objective, envelope)
         network = weighted(objective, network.theta, network.weights)
     network, gradients = slide(objective, region, admit(objective, network, found, key), steps)
@@ -212,30 +204,28 @@ def _tighten(objective: Any, run: Weighted, seed: Array, budget: Array) -> _Prog
         return lax.cond(fixed | idle, lambda: at, lambda: _improve(objective, at, found, region, steps, subkey(key, 1)))
 
     zero, none, z = jnp.zeros_like(run.energy), jnp.asarray(0), objective.measure(run.theta, run.weights)[1]
-    envelope = (objective.slopes(z), zero) if may_have_kinks(objective, z) else None
+    envelope = (kinked := objective.envelope(z)) and (kinked[0], zero)
     start = _Progress(run, envelope, run.theta[:CARRIED], zero, zero, none, none, none, zero)
     return lax.while_loop(lambda at: at.checks + 1 <= needed, advance, start)
 
 
 @compiled
 def _certify_energy(
-    particles: PyTree, weights: Array, problem: AnyProblem, seed: Array, budget: Array
+    particles: PyTree, weights: Array, problem: Statement, key: Array, budget: Array, is_valid: Array
 ) -> EnergyCertificate:
     objective, count = objective_of(problem, particles), len(weights)
     # The best network needs at most one particle more than there are predictions. Twice that leaves room for births.
-    predictions = dual_shape(problem, particles)
+    predictions = problem._dual_shape(particles)
     spare = max(min(BLOCK, 2 * math.prod(predictions or (BLOCK,)) + CARRIED) - count, 0)
     theta = jnp.pad(objective.space.project(flatten(particles)), ((0, spare), (0, 0)), mode="wrap")
     run = weighted(objective, theta, jnp.pad(weights, (0, spare)))
-    end = _tighten(objective, run, seed, budget * min(max(count, LEAST_UNIT) / len(theta), 1))
+    end = _tighten(objective, run, raw_seed(key), budget * min(max(count, LEAST_UNIT) / len(theta), 1))
     bound = _bound(objective, end)
-    if isinstance(objective, Pairs):
-        bound = jnp.where(objective.is_singular(theta), -jnp.inf, bound)
     best = end.network if end.envelope is None else weighted(objective, end.network.theta, end.network.weights)
     best = select(best.energy <= run.energy, best, run)
     return EnergyCertificate(
         energy=run.energy,
-        lower_bound=jnp.where(jnp.isfinite(bound), bound, -jnp.inf),
+        lower_bound=jnp.where(is_valid & jnp.isfinite(bound), bound, -jnp.inf),
         best_energy=best.energy,
         particles=objective.particles(best.theta),
         weights=best.weights,

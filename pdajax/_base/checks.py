@@ -1,16 +1,23 @@
 """Users' numbers and arrays: put in one form, and checked where they are concrete.
 
-The checks use NumPy, so that nothing compiles before an error.
+The checks use NumPy, so that nothing compiles before an error. A traced value can't raise one, so `require` keeps
+its verdict for whoever is `validating`.
 """
 
+import contextlib
+import contextvars
+import functools
 import numbers
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pdajax._trees import PyTree
+from pdajax._base.trees import PyTree
+
+_verdicts: contextvars.ContextVar[list[Any] | None] = contextvars.ContextVar("verdicts", default=None)
 
 
 def concrete(value: Any) -> np.ndarray | None:
@@ -20,6 +27,33 @@ def concrete(value: Any) -> np.ndarray | None:
     if isinstance(value, jax.Array) and not (value.is_fully_addressable or value.is_fully_replicated):
         return None
     return np.asarray(value)
+
+
+@contextlib.contextmanager
+def validating() -> Iterator[Callable[[], Any]]:
+    """Gives a function that says whether the traced values have met all that was required of them in the block."""
+    verdicts: list[Any] = []
+    token = _verdicts.set(verdicts)
+    try:
+        yield lambda: functools.reduce(jnp.logical_and, verdicts) if verdicts else True
+    finally:
+        _verdicts.reset(token)
+
+
+def require(holds: Callable[..., Any], *values: Any, message: Callable[..., str]) -> None:
+    """Raise unless `holds(*values)` is true throughout. `message` gets the first row where it isn't, and the values.
+
+    `holds` must take NumPy's arrays and JAX's alike.
+    """
+    known = [concrete(value) for value in values]
+    if any(value is None for value in known):
+        if (verdicts := _verdicts.get()) is not None:
+            verdicts.append(jnp.all(holds(*values)))
+        return
+    with np.errstate(all="ignore"):
+        bad = ~np.atleast_1d(holds(*known))
+    if bad.any():
+        raise ValueError(message(int(np.argwhere(bad)[0, 0]), *known))
 
 
 def cast(array: Any, dtype: Any) -> Any:
@@ -64,9 +98,8 @@ def as_scalar(name: str, value: Any, dtype: Any, *, allow_zero: bool = False) ->
     if array.ndim:
         raise ValueError(f"{name} must be one number, not of shape {array.shape}. To sweep it, use jax.vmap.")
     array = cast(array, dtype)
-    known = concrete(array)
-    if known is not None and not (np.isfinite(known) and (known > 0 or (allow_zero and known == 0))):
-        raise ValueError(f"{name} must be finite and {'zero or more' if allow_zero else 'positive'}, got {value}.")
+    message = f"{name} must be finite and {'zero or more' if allow_zero else 'positive'}, got {{}}."
+    require(lambda v: (v >= 0 if allow_zero else v > 0) & (v < np.inf), array, message=lambda *_: message.format(value))
     return array
 
 
@@ -88,13 +121,15 @@ def as_arrays(name: str, tree: PyTree) -> PyTree:
     """A pytree of arrays. Nested lists of numbers, and data frames, each become one array."""
 
     def convert(path: Any, leaf: Any) -> Any:
-        if isinstance(leaf, jax.Array):
+        if isinstance(leaf, jax.Array) and leaf.dtype.kind != "c":
             return leaf
         try:
             traced = any(isinstance(item, jax.core.Tracer) for item in jax.tree.leaves(leaf))
             # A view, as JAX remembers the precision it first gave an array object, even if x64 is switched since.
             array = jnp.asarray(leaf) if traced else np.asarray(leaf).view()
-            if array.dtype.kind in "SUcmM":
+            if array.dtype.kind == "c":
+                raise TypeError("it is complex, so stack its real and imaginary parts on a last axis")
+            if array.dtype.kind in "SUmM":
                 raise TypeError(f"its dtype is {array.dtype}")
             return array.astype(float) if array.dtype == object else array
         except (TypeError, ValueError) as error:
@@ -123,15 +158,35 @@ def check_rows(**trees: PyTree) -> None:
             raise ValueError(f"{first} has {len(model)} rows but {name} has {len(leaf)}: their lengths must match.")
 
 
-def first_bad_row(bad: np.ndarray) -> int | None:
-    return int(np.argwhere(bad)[0, 0]) if bad.any() else None
-
-
 def check_finite(**trees: PyTree) -> None:
+    def check(name: str, leaf: Any) -> None:
+        message = f"{name} is not finite in row"
+        require(_is_finite, leaf, message=lambda row, _: f"{message} {row}: it holds NaN or infinity as {leaf.dtype}.")
+
     for name, leaf in [pair for item in trees.items() for pair in named_leaves(*item)]:
-        known = concrete(leaf)
-        if known is not None and (row := first_bad_row(~np.isfinite(known))) is not None:
-            raise ValueError(f"{name} is not finite in row {row}: it holds NaN or infinity as {known.dtype}.")
+        check(name, leaf)
+
+
+def _is_finite(array: Any) -> Any:
+    return jnp.isfinite(array) if isinstance(array, jax.Array) else np.isfinite(array)
+
+
+def check_unrounded(name: str, leaf: Any, dtype: Any) -> None:
+    """Integers, such as ids, are the same numbers in `dtype`."""
+    if (
+        not jnp.issubdtype(leaf.dtype, jnp.integer)
+        or leaf.dtype == dtype
+        or leaf.dtype.itemsize < np.dtype(dtype).itemsize
+    ):
+        return
+
+    def message(row: int, known: np.ndarray) -> str:
+        return (
+            f"{name} holds the integer {max(np.ravel(known[row]), key=abs)} in row {row}, which {np.dtype(dtype)} "
+            "can't hold exactly. Renumber ids from 0, or enable float64. If rounding does no harm, pass floats."
+        )
+
+    require(lambda whole: whole.astype(dtype).astype(whole.dtype) == whole, leaf, message=message)
 
 
 def check_same_form(found: PyTree, expected: PyTree, problem: str) -> None:
@@ -162,10 +217,9 @@ def prepare_weights(name: str, weights: Any, count: int, each: str, *, may_vanis
     if getattr(weights, "shape", None) != (count,):
         raise ValueError(f"{name} must have one number for each {each}, shape ({count},); got {np.shape(weights)}.")
     check_finite(**{name: weights})
-    if (known := concrete(weights)) is None:
-        return weights
-    if (row := first_bad_row(known < 0)) is not None:
-        raise ValueError(f"{name} must be zero or more, but is {known[row]} in row {row}.")
-    if not (may_vanish or known.any()):
-        raise ValueError(f"{name} is zero for every {each}.")
-    return known.astype(float)
+    require(
+        lambda w: w >= 0, weights, message=lambda row, w: f"{name} must be zero or more, but is {w[row]} in row {row}."
+    )
+    if not may_vanish:
+        require(lambda w: w.any(), weights, message=lambda *_: f"{name} is zero for every {each}.")
+    return weights if (known := concrete(weights)) is None else known.astype(float)

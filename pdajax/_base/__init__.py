@@ -1,0 +1,1 @@
+"""What every part uses: pytrees, checks of input, limits, keys, compiling and the status codes."""

@@ -1,0 +1,1 @@
+"""Bounds on the distance to the global optimum."""

@@ -1,0 +1,144 @@
+"""The space of a whole particle: its leaves side by side as columns, each in its own domain."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from pdajax._base.checks import as_arrays, cast
+from pdajax._base.trees import PyTree, working_dtype
+from pdajax._geometry.domain import Balls, Domain, Free, Transport, column_means, unchanged
+
+
+def _is_domain(node: Any) -> bool:
+    return node is None or isinstance(node, Domain)
+
+
+def _leaf_domains(domain: PyTree, like: PyTree) -> list[Domain]:
+    structure: Any
+    domains, structure = jax.tree.flatten(domain, is_leaf=_is_domain)
+    if not all(map(_is_domain, domains)):
+        raise TypeError(f"domain must be Torus(...), Sphere(), Box(...), None or a pytree of them; got {domain!r}.")
+    try:
+        branches = structure.flatten_up_to(like)
+    except ValueError as error:
+        raise ValueError(f"domain must be one domain, or a pytree prefix of a particle: {error}") from None
+    return [one or Free() for one, branch in zip(domains, branches, strict=True) for _ in jax.tree.leaves(branch)]
+
+
+def prepare_domain(domain: PyTree, particles: PyTree) -> tuple[PyTree, bool]:
+    """The domain, checked and with its numbers as arrays; and whether it leaves any leaf free."""
+    _leaf_domains(domain, particles)
+
+    def with_arrays(one: Any) -> Any:
+        numbers = {name: list(value) if isinstance(value, tuple) else value for name, value in vars(one).items()}
+        return jax.tree.map(lambda a: cast(a, working_dtype(particles)), replace(one, **as_arrays("domain", numbers)))
+
+    domain = jax.tree.map(lambda one: one and with_arrays(one), domain, is_leaf=_is_domain)
+    domains = _leaf_domains(domain, particles)
+    for one, leaf in zip(domains, jax.tree.leaves(particles), strict=True):
+        one._check(leaf.shape[1:])
+    return domain, not all(one._bounded for one in domains)
+
+
+def is_held(theta: Array, gradient: Array, lower: Array, upper: Array) -> Array:
+    """Which numbers a descent only presses against a wall."""
+    return (theta <= lower) & (gradient > 0) | (theta >= upper) & (gradient < 0)
+
+
+class Space:
+    """Geometry for the rows of an M × p matrix.
+
+    Attributes:
+        domains: Each leaf's domain.
+        sizes: The number of columns in each leaf.
+        free: Which columns are unbounded.
+        penalised: Which columns the default regulariser counts.
+        walled: Which columns lie between walls.
+        dimension: The number of directions that a particle can move in.
+    """
+
+    def __init__(self, domain: PyTree, like: PyTree) -> None:
+        shapes, self.dtype = [leaf.shape[1:] for leaf in jax.tree.leaves(like)], working_dtype(like)
+        self.domains = [d._fitted(s, self.dtype) for d, s in zip(_leaf_domains(domain, like), shapes, strict=True)]
+        self.sizes = [math.prod(shape) for shape in shapes]
+        self.free = np.repeat([not d._bounded for d in self.domains], self.sizes)
+        self.penalised = np.repeat([d._penalised for d in self.domains], self.sizes)
+        self.walled = np.repeat([d._walls() is not None for d in self.domains], self.sizes)
+        self.dimension = sum(d._dimension(size) for d, size in zip(self.domains, self.sizes, strict=True))
+
+    def blocks(self, matrix: Array) -> list[Array]:
+        """The columns of each leaf."""
+        return list(lax.split(matrix, self.sizes, axis=1))
+
+    def _by_leaf(self, method: str, *matrices: Array) -> Array:
+        """A domain's method on its columns. On free ones, each of these methods returns its last argument."""
+        if self.free.all():
+            return matrices[-1]
+        leaves = zip(self.domains, *map(self.blocks, matrices), strict=True)
+        return jnp.concatenate([getattr(d, method)(*blocks) for d, *blocks in leaves], axis=1)
+
+    def _row(self, value_of: Callable[[Domain, int], Any]) -> Array:
+        leaves = zip(self.domains, self.sizes, strict=True)
+        return jnp.concatenate(
+            [jnp.broadcast_to(jnp.asarray(value_of(d, n), self.dtype), (1, n)) for d, n in leaves], 1
+        )
+
+    def project(self, theta: Array) -> Array:
+        """The nearest points of the space."""
+        return self._by_leaf("_project", theta)
+
+    def inside(self, theta: Array) -> Array:
+        """As `project`, but angles are left unwrapped, so that a descent's move is the difference between its ends."""
+        return self._by_leaf("_inside", theta)
+
+    def gathered(self, theta: Array) -> Array:
+        """With angles unwrapped about their mean, so that a cluster across the seam is a cluster."""
+        return self._by_leaf("_gathered", theta)
+
+    def offsets(self, theta: Array) -> Array:
+        """From the particles' centre to each."""
+        theta = self.gathered(theta)
+        return theta - column_means(theta)
+
+    def tangent(self, theta: Array, vector: Array) -> Array:
+        """The part of each vector along which its particle can move."""
+        return self._by_leaf("_tangent", theta, vector)
+
+    def drift(self, theta: Array, score: Array) -> Array:
+        return self._by_leaf("_drift", theta, score)
+
+    def scatter(self, normal: Array, scale: Array | float) -> Array:
+        """From standard normal draws: Gaussian ones of this scale on free columns, and uniform ones elsewhere."""
+        return self._by_leaf("_uniform", normal) * jnp.where(self.free[None], jnp.asarray(scale, normal.dtype), 1)
+
+    def walls(self) -> tuple[Array, Array]:
+        """The least and the most of each column, as rows. They are infinite where there is no wall."""
+        lower = self._row(lambda d, _: (d._walls() or (-np.inf, np.inf))[0])
+        return lower, self._row(lambda d, _: (d._walls() or (-np.inf, np.inf))[1])
+
+    def extents(self) -> Array:
+        """About the standard deviation of each column that isn't free, under the uniform law, as a row."""
+        return self._row(lambda d, size: d._extent(size))
+
+    def balls(self, theta: Array) -> list[Balls]:
+        """One factor for each leaf in a domain, and a round one for all the free columns."""
+        factors = [d._balls(block) for d, block in zip(self.domains, self.blocks(theta), strict=True) if d._bounded]
+        return [*factors, Free()._balls(theta[:, self.free])] if self.free.any() else factors
+
+    def move(self, theta: Array, shift: Array) -> tuple[Array, Transport]:
+        """Travel by a tangent `shift`: round a torus, along a great circle, and off walls. A sampler moves so."""
+        if self.free.all():
+            return theta + shift, unchanged
+        leaves = zip(self.domains, self.blocks(theta), self.blocks(shift), strict=True)
+        ends, transports = zip(*(d._move(block, by) for d, block, by in leaves), strict=True)
+
+        def transport(vector: Array) -> Array:
+            return jnp.concatenate([carry(v) for carry, v in zip(transports, self.blocks(vector), strict=True)], axis=1)
+
+        return jnp.concatenate(ends, axis=1), transport
