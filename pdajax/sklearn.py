@@ -186,7 +186,7 @@ class _MeanField(BaseEstimator):
         self._targets, self._decimal, self._knows_dates = targets, source.decimal, True
         _warn(notes)
         self.solution_ = self._solved(encode(self._columns, table), targets.encode(y), weights)
-        if self.solution_.status == Status.DIVERGED:
+        if int(self.solution_.status) == Status.DIVERGED:
             steps = int(getattr(self.solution_.state, "step", 0))
             raise ValueError(explain(Status.DIVERGED, steps, advice_for(self.solver, Offers())))
         return self
@@ -207,7 +207,7 @@ class _MeanField(BaseEstimator):
 
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "solution_")
-        if self.solution_.status == Status.DIVERGED:  # which release 0.1 let through
+        if int(self.solution_.status) == Status.DIVERGED:  # which release 0.1 let through
             raise ValueError("This fit ended as DIVERGED, so its predictions would mean nothing: fit it again.")
         table, readings = self._table(X, reset=False), readings_of(self._columns)
         if not (self._knows_dates or isinstance(X, pd.DataFrame | np.ndarray)):

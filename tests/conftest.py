@@ -6,22 +6,25 @@ import os
 
 import jax
 import pytest
+from jax._src import compiler  # XLA's flags would hold for the whole process
 
 os.environ["MPLBACKEND"] = "Agg"
 os.environ["SCIPY_ARRAY_API"] = "1"  # or scikit-learn skips one of its checks
 jax.config.update("jax_num_cpu_devices", 4)
 
+OPTIMISED = {"xla_cpu_parallel_codegen_split_count": 1}
+if jax.__version__.startswith("0.10."):  # later ones have only the emitters that are slower to compile
+    OPTIMISED["xla_cpu_use_fusion_emitters"] = False
+QUICK = OPTIMISED | {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+
 
 def pytest_addoption(parser):
-    parser.addoption("--as-users-compile", action="store_true", help="with XLA's defaults; it takes twice as long")
+    parser.addoption("--as-users-compile", action="store_true", help="every test with XLA's defaults: twice as long")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "heavy: computes for longer than it compiles, so its code is optimised")
-    if not config.option.as_users_compile and jax.__version__.startswith("0.10."):  # an unknown flag ends the process
-        os.environ.setdefault(
-            "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-        )
+    config.addinivalue_line("markers", "as_users: compiles afresh with XLA's defaults, as users' programs do")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -35,10 +38,17 @@ def compilation_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def quick_compiling(request, monkeypatch):
-    """Most tests are nearly all compiling. This cuts that to a third, for code that runs five times slower."""
-    quick = not (request.config.option.as_users_compile or request.node.get_closest_marker("heavy"))
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(quick))
-    jax.config.update("jax_disable_most_optimizations", quick)
+    """Most tests are nearly all compiling. This cuts that to a fifth, for code that runs five times slower."""
+    if request.config.option.as_users_compile:
+        return
+    if request.node.get_closest_marker("as_users"):
+        return jax.clear_caches()
+    usual, settings = compiler.get_compile_options, OPTIMISED if request.node.get_closest_marker("heavy") else QUICK
+
+    def quick(*arguments, env_options_overrides=None, **options):
+        return usual(*arguments, env_options_overrides=settings | (env_options_overrides or {}), **options)
+
+    monkeypatch.setattr(compiler, "get_compile_options", quick)
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ def path(tmp_path):
     return tmp_path / "run.npz"
 
 
+@pytest.mark.as_users
 def test_resuming_in_a_new_process_equals_the_unbroken_run(path):
     pdajax.save(path, short_run().state)
     script = f"""

@@ -141,6 +141,7 @@ def test_a_sweep_in_chunks_picks_on_validation_rows():
     assert metrics("s")["sweep_winner"] == {"lambda1": 1e-3, "step_size": 0.3} and Path("s/sweep.png").exists()
 
 
+@pytest.mark.as_users
 def test_a_killed_run_resumes_to_the_unbroken_result():
     path = write(SMALL + "[data]\nname = 'circles'\n[solver]\nname = 'mfld'\nnum_steps = 1500")
 
@@ -178,6 +179,24 @@ def step(count):
 with exit_on_signal(), on_signal(lambda: remove_drafts(pathlib.Path())), atomic_write(pathlib.Path("a.npz")):
     jax.lax.while_loop(lambda count: count >= 0, step, 0.0).block_until_ready()
 """
+
+
+SLOW_TO_COMPILE = """
+import jax, jax.numpy as jnp
+from pdajax._cli.cache import kept_programs
+
+with kept_programs():
+    jax.jit(lambda x: [jnp.tanh(x[:i]).sum() for i in range(60)])(jnp.ones(60))
+assert jax.config.values["jax_compilation_cache_dir"] is None
+"""
+
+
+@pytest.mark.parametrize("is_off", [False, True])
+def test_compiled_programs_are_kept_in_the_users_cache(is_off, tmp_path):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    environment |= {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path), "PDAJAX_NO_CACHE": "1" * is_off}
+    subprocess.run([sys.executable, "-c", SLOW_TO_COMPILE], env=environment, check=True)
+    assert any(tmp_path.rglob("pdajax/jit*")) != is_off
 
 
 def test_a_signal_stops_compiled_code_and_clears_a_save_in_progress():

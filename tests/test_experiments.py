@@ -9,12 +9,26 @@ import pytest
 
 import common
 from pdajax import plot
+from support import ROOT
+
+CLAIMS = {  # what even a quick run must show
+    "adaptivity": lambda found: found["PDA"]["cosines"][0] > found["NTK regime"]["cosines"][0],
+    "circles": lambda found: all(0.2552 < run["energy"] < np.log(2) for run in found.values()),
+    "outer_rate": lambda found: all(run["slope"] < 0 for run in found.values()),
+    "particles": lambda found: found["slope"] < 0,
+    "samplers": lambda found: (
+        max(found["Langevin"]["bias_per_cent"].values()) > max(found["KineticLangevin"]["bias_per_cent"].values())
+    ),
+    "total_cost": lambda found: found["warm start, default sampler"]["slope"] < 0,
+}
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in common.CONFIGS.glob("*.toml")))
 def test_quick_mode(name, tmp_path):
     common.command(name, importlib.import_module(name).experiment, ["--quick", "--out", str(tmp_path)])
-    assert json.loads((tmp_path / f"{name}.json").read_text(), parse_constant=pytest.fail)
+    found = json.loads((tmp_path / f"{name}.json").read_text(), parse_constant=pytest.fail)
+    assert found.keys() == json.loads((ROOT / f"docs/figures/{name}.json").read_text()).keys()
+    assert CLAIMS[name](found), found
     assert plt.imread(tmp_path / f"{name}.png").std() > 0
 
 

@@ -125,6 +125,13 @@ def test_a_users_own_solver():
         assert np.isfinite(short_run(solver=solver).particles).all()
 
 
+def test_a_users_step_must_keep_the_particles_form():
+    solver = Scaling()
+    solver.factor = np.ones((3, 1, 1), np.float32)
+    with pytest.raises(ValueError, match="keep the particles' shapes"):
+        short_run(solver=solver)
+
+
 def test_import_is_light_and_changes_no_setting():
     script = """
 import sys, jax, optax

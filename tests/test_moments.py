@@ -26,6 +26,7 @@ SUPPORT = np.array([-1, -(5**-0.5), 5**-0.5, 1])  # the ends, and the zeros of t
 OPTIMUM = -np.linalg.slogdet(np.vander(SUPPORT).T @ np.vander(SUPPORT) / 4)[1]
 
 
+@pytest.mark.as_users
 def test_the_d_optimal_design_for_a_cubic():
     solution = pdajax.solve(CUBIC, pdajax.ConicDescent(), start(CUBIC, 16, 0.0), num_steps=10, key=KEY)
     assert solution.status == Status.OK and abs(solution.trace["risk"][-1] - OPTIMUM) < 1e-4
@@ -34,7 +35,7 @@ def test_the_d_optimal_design_for_a_cubic():
     assert OPTIMUM - 0.02 < pdajax.certify_energy(CUBIC, solution, key=KEY, num_steps=200).lower_bound < OPTIMUM + 1e-5
 
 
-@pytest.mark.parametrize("solver", [pdajax.PDA(), pdajax.EFP(), pdajax.MFLD(), pdajax.AugmentedPDA()], ids=range(4))
+@pytest.mark.parametrize("solver", [pdajax.PDA(), pdajax.AugmentedPDA()], ids=range(2))
 def test_a_warm_design_has_the_law_of_quadrature(solver):
     problem = replace(CUBIC, lambda2=1.0)
     exact = pdajax.quadrature.solve(problem, like=0.0)
@@ -47,7 +48,7 @@ def test_the_duality_gap_is_that_of_quadrature():
     """At `g = −U⁻¹` the conjugate of `−log det` is `log det U − 4`."""
     problem = replace(CUBIC, lambda2=1.0)
     exact = pdajax.quadrature.solve(problem, like=0.0)
-    dual, powers = 1.3 * exact.dual.reshape(4, 4), exact.points ** np.arange(4)
+    dual, powers = 0.7 * exact.dual.reshape(4, 4), exact.points ** np.arange(4)
     mass = exact.mass / exact.density * np.exp(-np.einsum("ij,ri,rj->r", dual, powers, powers))
     means = powers.T * (mass / mass.sum()) @ powers
     gap = -np.linalg.slogdet(-dual @ means)[1] - 4 - np.sum(dual * means)

@@ -121,9 +121,7 @@ def test_a_mixture_in_200_dimensions(solver):
     optimum = 100 * np.log(2 * np.pi) + stats.entropy(shares) + shares @ cost + heat
     excess = solution.trace["risk"][-1] + 1e-3 * solution.trace["regularizer"][-1] - optimum
     assert solution.particles.dtype == np.float32 and abs(excess) < 1  # it begins over 100 above
-    if solver is pdajax.AugmentedPDA:
-        assert solution.status == Status.OK
-    assert (solution.status == Status.OK) == (abs(excess) < heat / 2)
+    assert solution.status == Status.OK and abs(excess) < heat / 2
 
 
 COUNTS = np.random.default_rng(0).multinomial(32, np.arange(32) ** 3 / (np.arange(32) ** 3).sum())

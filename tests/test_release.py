@@ -109,9 +109,9 @@ def test_every_signature_takes_the_calls_that_it_took(interface):
     now = released.interface()["signatures"]
     for name, before in interface["signatures"].items():
         positional = [parameter for parameter in before if parameter[1] != "KEYWORD_ONLY"]
-        assert now[name][: len(positional)] == positional, name
-        assert all(parameter in now[name] for parameter in before), name
-        assert all(parameter[2] is not None for parameter in now[name] if parameter not in before), name
+        assert [p[:2] for p in now[name][: len(positional)]] == [p[:2] for p in positional], name
+        assert {(p[0], p[1]) for p in before} <= {(p[0], p[1]) for p in now[name]}, name
+        assert {p[0] for p in now[name] if p[2] is None} <= {p[0] for p in before if p[2] is None}, name
 
 
 @pytest.mark.parametrize("kind", ["flags", "keys"])

@@ -25,7 +25,7 @@ from pdajax.sklearn import MeanFieldClassifier, MeanFieldRegressor
 from support import compilations
 
 
-@pytest.mark.heavy
+@pytest.mark.as_users
 def test_regression_on_raw_data_and_folds_compile_once():
     x, y = (array[:440] for array in load_diabetes(return_X_y=True, scaled=False))
     search = GridSearchCV(MeanFieldRegressor(random_state=0), {"lambda1": [None, 10.0]}, cv=4, refit=False).fit(x, y)

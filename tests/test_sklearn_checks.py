@@ -24,12 +24,14 @@ def padded(array, size, axis=0):
 
 @pytest.fixture(autouse=True)
 def one_shape(request, monkeypatch):
-    """The checks fit some 60 shapes, and each compiles for seconds. Inputs of 0 and rows of weight 0 make them one."""
+    """The checks fit some 60 shapes, and each compiles for seconds. Inputs of 0 and more rows make them a few."""
     start = Model.start
 
     def padded_start(model, x, y, targets, key, weights=None):
-        weights = padded(np.ones(len(y)) if weights is None else weights, ROWS)
-        return start(model, padded(x, ROWS), np.resize(y, (len(weights), *y.shape[1:])), targets, key, weights)
+        """Rows are repeated, so that a fit with no weights still has none."""
+        size = len(padded(y, ROWS))
+        x, y = (np.resize(array, (size, *array.shape[1:])) for array in (x, y))
+        return start(model, x, y, targets, key, None if weights is None else padded(weights, ROWS))
 
     if not any(name in request.node.name for name in AS_GIVEN):
         monkeypatch.setattr(Model, "start", padded_start)

@@ -10,6 +10,7 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 import pdajax
+from grids import square
 from pdajax import EFP, MFLD, PDA, AugmentedPDA, GradientDescent, KineticLangevin, Langevin, Status
 from released import STREAM
 from support import KEY, PROBLEM, ROWS, assert_mean, assert_optimal, assert_stationary, short_run, start
@@ -26,32 +27,47 @@ CASES = {
     "stream": (STREAM, PDA(history=2 * STEPS)),
     "augmented": (PROBLEM, AugmentedPDA()),
     "EFP": (PROBLEM, EFP()),
-    "MFLD, annealed batches": (PROBLEM, MFLD(sampler=Langevin(), batch_size=8, anneal=lambda t: 1 + 5 * 0.9**t)),
+    "MFLD, annealed batches": (PROBLEM, MFLD(sampler=Langevin(), batch_size=16, anneal=lambda t: 1 + 5 * 0.9**t)),
     "MFLD stream": (STREAM, MFLD()),
+    "conic": (PROBLEM, pdajax.ConicDescent()),
     "gradient descent": (PROBLEM, GradientDescent(step_size=2.0)),
 }
+
+
+def assert_best_network(theta, weights):
+    """No point of a fine grid has a first variation below the network's own mean."""
+    (x, y), points = PROBLEM.data, np.concatenate([theta, square(3, 201)])
+    h = np.tanh(points @ x.T)
+    v = h @ (weights @ h[: len(theta)] - y) / len(y) + PROBLEM.lambda1 * np.sum(points**2, axis=1)
+    assert weights @ v[: len(theta)] - v.min() < 1e-5
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_contract(name, tmp_path):
     """A run that is sharded, stopped, saved and resumed equals the first member of an unbroken sweep."""
-    (problem, solver), particles = CASES[name], start(count=COUNT)
-    sweep = jax.vmap(lambda key: pdajax.solve(problem, solver, particles, num_steps=2 * STEPS, key=key))
+    (problem, solver), is_conic = CASES[name], name == "conic"
+    particles, steps = start(count=16 if is_conic else COUNT), 4 if is_conic else STEPS
+    sweep = jax.vmap(lambda key: pdajax.solve(problem, solver, particles, num_steps=2 * steps, key=key))
     keys = jax.random.split(KEY, 2)
     whole = sweep(keys)
     assert whole.status.tolist() == [Status.OK] * 2
-    for member in whole.particles:
-        assert_stationary(member) if name == "gradient descent" else assert_optimal(member)
+    for member, weights in zip(whole.particles, whole.weights, strict=True):
+        if is_conic:
+            assert_best_network(member, weights)
+        else:
+            assert_stationary(member) if name == "gradient descent" else assert_optimal(member)
 
     sharding = NamedSharding(jax.make_mesh((2,), ("i",)), PartitionSpec("i"))
-    half = pdajax.solve(problem, solver, jax.device_put(particles, sharding), num_steps=STEPS, key=keys[0])
+    half = pdajax.solve(problem, solver, jax.device_put(particles, sharding), num_steps=steps, key=keys[0])
     pdajax.save(tmp_path / "state.npz", half.state)
-    rest = pdajax.resume(problem, solver, pdajax.load(tmp_path / "state.npz", like=half.state), num_steps=STEPS)
+    rest = pdajax.resume(problem, solver, pdajax.load(tmp_path / "state.npz", like=half.state), num_steps=steps)
     assert rest.particles.sharding.is_equivalent_to(sharding, 2)
     for entry in "risk", "regularizer", "grad_evals":
         joined = np.concatenate([half.trace[entry], rest.trace[entry]])
-        np.testing.assert_allclose(joined[:5], whole.trace[entry][0, :5], rtol=1e-4)
-        np.testing.assert_allclose(joined, whole.trace[entry][0], rtol=0.02)  # rounding grows over a long run
+        if not is_conic:  # whose descents each end when rounding hides their gains
+            np.testing.assert_allclose(joined[:5], whole.trace[entry][0, :5], rtol=1e-4)
+        if not is_conic or entry != "grad_evals":
+            np.testing.assert_allclose(joined, whole.trace[entry][0], rtol=0.02)  # rounding grows over a long run
 
 
 @pytest.mark.parametrize("solver", [EFP(step_size=0.05), AugmentedPDA(batch_size=8)], ids=["EFP", "AugmentedPDA"])

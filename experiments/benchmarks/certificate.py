@@ -59,7 +59,7 @@ def gibbs_objective(case: Case, dual: np.ndarray) -> float:
         objective, dual = composite_of(problem, like), np.asarray(dual, float)
         if truth.is_linear(case):
             variance, origin = problem.lambda2 / (2 * problem.lambda1), 0 * like[:1]
-            mean = -objective.potential(dual)(origin)[1] / (2 * problem.lambda1)
+            mean = -objective.potential(jax.numpy.asarray(dual))(origin)[1] / (2 * problem.lambda1)
             return float(objective.energy(mean) - objective.heat * np.log(2 * np.pi * variance))
 
         def figures(risk: Any, grid: Any) -> Any:

@@ -108,7 +108,8 @@ def _first_lines(text: Text, data: Data) -> tuple[list[str], int, str | None]:
         if not first:
             raise ValueError(f"{text.path} is empty{', below the lines of --skip-rows' if data.skip_rows else ''}.")
         lines = [first, *file.readlines(FIRST_CHARACTERS)]
-    COLUMNS.check(str(text.path), max(line.count(sep) for line in lines[:1] + lines[-1:] for sep in SEPARATORS))
+    unquoted = [line for line in (first, lines[-1]) if '"' not in line]  # only these two can be of any length
+    COLUMNS.check(str(text.path), max((line.count(sep) for line in unquoted for sep in SEPARATORS), default=0))
     return lines, lines_above, told[1] if told else None
 
 

@@ -62,7 +62,9 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         # The report says once what a ConvergenceWarning would say after every stretch of steps.
         with exit_on_signal(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            return importlib.import_module(f"pdajax._cli.{options.command}").main(options)
+            command, cache = (importlib.import_module(f"pdajax._cli.{name}") for name in (options.command, "cache"))
+            with cache.kept_programs():
+                return command.main(options)
     except ModuleNotFoundError as error:
         return _fail(f"the command needs {error.name}: install the package with its 'cli' extra.")
     except OSError as error:

@@ -6,6 +6,7 @@ Ours have that form. A user's promises only `init`, `step` and `state.particles`
 from dataclasses import dataclass, replace
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -61,6 +62,10 @@ class Theirs:
     def step(self, problem: Statement, state: State) -> tuple[State, dict[str, Array]]:
         """The run is frozen when the particles or their energy stop being finite."""
         inner, info = self.their_step(problem, state.memory["inner"])
+        try:
+            chex.assert_trees_all_equal_shapes_and_dtypes(inner.particles, state.particles)
+        except AssertionError as error:
+            raise ValueError(f"A solver's step must keep the particles' shapes and dtypes. {error}") from None
         new = _around(problem, inner, info)
         new = replace(new, record=new.record._replace(energies=state.record.energies))
         new = new if isinstance(inner, State) else replace(new, step=state.step + 1)

@@ -190,8 +190,8 @@ def _in_blocks(job: Job, state: State, num_steps: int, show: bool, padded: bool)
 
 def run(job: Job, state: State, num_steps: int, show: bool, padded: bool) -> tuple[State, Trace]:
     """Take the steps, and give the last state its status. A `padded` trace has a row for the steps not taken too."""
-    # Processes would each time the blocks differently, and must all run the same ones.
-    at_once = _is_traced((job, state)) or jax.process_count() > 1
+    # Under `jit` even a new constant is traced. Processes would each time the blocks differently, and must agree.
+    at_once = _is_traced((job, state, jax.device_put(np.int32(0)))) or jax.process_count() > 1
     result = None if at_once else _in_blocks(job, state, num_steps, show, padded)
     result = result or _whole(state, job, num_steps=num_steps, show=show)
     if show:

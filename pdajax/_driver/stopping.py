@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from pdajax._base.random import Purpose, key_for
 from pdajax._base.trees import flatten
-from pdajax._diagnostics.status import TOLERANCE, Diagnosis
+from pdajax._diagnostics.status import MOST_ROWS, TOLERANCE, Diagnosis
 from pdajax._objectives.objective import Objective
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.state import STRETCHES, State
@@ -58,9 +58,10 @@ def _hidden(seen: Any, outputs: Any, state: State) -> Array:
 
 def is_level(objective: Objective, state: State, tolerance: Any) -> Array:
     """Whether the energy has changed by less than is allowed, with all that batches could hide, and off any plateau."""
-    theta, seen = flatten(state.particles), objective.draw(None, key_for(state.seed, Purpose.VERDICT))
+    theta = flatten(state.particles)
     on_batches = state.outputs is not None and objective.is_larger_than(len(state.outputs))
     is_known = not objective.offers.dual or (state.outputs is not None and not on_batches)
+    seen = objective if is_known else objective.sample(MOST_ROWS // 2, key_for(state.seed, Purpose.VERDICT))
     outputs = state.outputs if is_known else seen.measure(theta, state.weights)[1]
     energies, scale = state.record.energies, seen.scale(theta, outputs, state.weights)
     change = jnp.abs(energies[-1] - energies[0]) + (_hidden(seen, outputs, state) if on_batches else 0)

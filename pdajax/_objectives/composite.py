@@ -9,6 +9,7 @@ import copy
 from collections.abc import Callable
 from typing import Any, Self
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -98,6 +99,7 @@ class Composite(Objective):
 
     def potential(self, dual: Array) -> Potential:
         """`V_g`, in which particles don't interact."""
+        chex.assert_axis_dimension(dual, 0, self.count)
         return lambda points: self._sweep(points, None, dual)[:2]
 
     def field(self, theta: Array, weights: Array | None = None) -> Field:

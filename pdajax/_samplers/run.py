@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -82,6 +83,7 @@ def run(
     """
     count, closed = sampler.num_steps, is_closed(sampler, target)
     first = target.evaluate(theta, step_keys(key, 0)[1], target.extra)
+    chex.assert_equal_shape([theta, first.gradient, chain.velocity])
     if sampler.step_size is None:
         step, chain, probes = _measured_step(sampler, target, first, chain, t, key)
     else:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pdajax import losses, neurons
@@ -52,8 +53,9 @@ class Model:
             raise ValueError(
                 f"The {self.neuron} neuron has one output, so it can't tell {targets.num_classes} classes apart."
             )
-        like = (
-            neuron.like(x.shape[1], num_outputs=targets.num_outputs) if targets.num_outputs else neuron.like(x.shape[1])
+        options = {"num_outputs": targets.num_outputs} if targets.num_outputs else {}
+        like = jax.tree.map(
+            lambda form: np.zeros(form.shape, form.dtype), jax.eval_shape(lambda: neuron.like(x.shape[1], **options))
         )
         problem = Problem(
             neuron=neuron,

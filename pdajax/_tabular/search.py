@@ -49,7 +49,7 @@ def search_lambdas(
     if model.lambda1 is not None or targets.num_classes or len(y) not in ROWS:
         return Trial(default, None, np.nan)
     for_rows, for_start, for_run = jax.random.split(key, 3)
-    kept, held = hold_out(encoded_copies(x, y), HELD_SHARE, int(jax.random.key_data(for_rows)[0]))
+    kept, held = hold_out(encoded_copies(x, y), HELD_SHARE, int(np.asarray(jax.random.key_data(for_rows))[0]))
     kept = np.resize(kept, len(y))  # some twice, so that these fits share the final one's compilation
     kept_weights, held_weights = (None, None) if weights is None else (weights[kept], weights[held])
     rough = tolerance and ROUGHNESS * tolerance
@@ -60,7 +60,7 @@ def search_lambdas(
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             start = drawn if start is None else start
             fitted = solve_briefly(problem, solver, start, num_steps=num_steps, tolerance=rough, key=for_run)
-        if fitted.status == Status.DIVERGED:
+        if int(fitted.status) == Status.DIVERGED:
             return Trial(trial, None, np.inf)
         squares = (np.asarray(fitted.predict(x[held])) - y[held]) ** 2
         return Trial(trial, fitted.particles, float(np.average(squares, axis=0, weights=held_weights).mean()))
