@@ -179,6 +179,19 @@ def test_a_mixture_is_found_wherever_its_rows_lie(rows):
     assert exact.status == Status.OK and abs(exact.trace["risk"][-1] - optimum) < 1e-5
 
 
+def log_poisson(rate, count):
+    return jax.scipy.stats.poisson.logpmf(count, rate)
+
+
+def test_mass_on_a_wall_where_a_likelihood_is_zero():
+    """The optimum has the rates 0 and 20, in the rows' own shares, to within `exp(−20)`."""
+    problem = pdajax.Mixture(log_likelihood=log_poisson, data=np.float32([0, 0, 0, 20]), domain=Box(lower=0, upper=30))
+    solver = pdajax.GradientDescent(step_size=0.1)
+    for rate, expected in (20, Status.OK), (12, Status.NOT_CONVERGED):
+        solution = short_run(problem, solver, np.float32([0, 0, 0, rate]))
+        assert solution.status == expected and (solution.particles[:3] == 0).all()
+
+
 def stated(values):
     """A classifier with one of each kind of value that is checked."""
     neuron, box = pdajax.neurons.Simple(), Box(lower=-5, upper=values["upper"])

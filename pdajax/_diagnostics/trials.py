@@ -20,9 +20,7 @@ from pdajax._objectives.objective import Objective
 GRADIENTS = {STRETCH: 5, QUENCH: 24, REWEIGHT: 9}
 QUENCH_START, REWEIGHT_START, END = np.cumsum(list(GRADIENTS.values())).tolist()
 PROBE_AT = QUENCH_START + 1  # this gradient goes on a random move, which reads the curvature and is then undone
-KICK_AT = (
-    QUENCH_START + 4
-)  # if nothing has been gained by then, this random move is kept: the top of a hill is flat too
+KICK_AT = QUENCH_START + 4  # if nothing is gained by then, a random move is kept: the top of a hill is flat too
 
 
 class Trials(NamedTuple):

@@ -122,6 +122,14 @@ class Space:
         lower = self._row(lambda d, _: (d._walls() or (-np.inf, np.inf))[0])
         return lower, self._row(lambda d, _: (d._walls() or (-np.inf, np.inf))[1])
 
+    def off_walls(self, theta: Array) -> Array:
+        """Moved inward by a rounding, as a gradient such as that of `exp(x·log θ)` is 0·∞ at the wall itself."""
+        if not self.walled.any():
+            return theta
+        (lower, upper), floats = self.walls(), jnp.finfo(theta.dtype)
+        inward = jnp.where(theta == lower, 1, jnp.where(theta == upper, -1, 0)).astype(theta.dtype)
+        return theta + inward * lax.stop_gradient(jnp.maximum(floats.eps * jnp.abs(theta), floats.tiny**0.5))
+
     def extents(self) -> Array:
         """About the standard deviation of each column that isn't free, under the uniform law, as a row."""
         return self._row(lambda d, size: d._extent(size))

@@ -86,12 +86,13 @@ class Composite(Objective):
 
         The compiler drops whatever goes unused, so with a given dual nothing need be summed over particles.
         """
+        particles = self.shaped(self.space.off_walls(theta))
 
         def term(rows: PyTree, fresh: Array) -> Any:
             tile, g = self.over(rows[0]), rows[1]
             shares = tile.outer.weighted(fresh.astype(theta.dtype) / self.count)
             dual_of = tile.outer.slopes if g is None else lambda _: g
-            return self.features.pull_back(self.shaped(theta), tile.x, weights, dual_of, shares)
+            return self.features.pull_back(particles, tile.x, weights, dual_of, shares)
 
         zero = jnp.zeros_like(theta[:, 0]), jnp.zeros_like(theta)
         total, z = scan_tiles(term, (self.data, dual), self.tile_rows(theta), zero)

@@ -129,9 +129,8 @@ class Solver(abc.ABC):
         risk, outputs = known or predicted.measure(theta, state.weights)
         info = {"risk": risk, "regularizer": mean_over(objective.penalties(theta), state.weights)}
         if "residual" in state.info:
-            info["residual"] = (
-                predicted.outer.mean((predicted.outer.slopes(outputs) - state.dual[predicted.rows]) ** 2) / 2
-            )
+            residual = predicted.outer.slopes(outputs) - state.dual[predicted.rows]
+            info["residual"] = predicted.outer.mean(residual**2) / 2
         return replace(state, outputs=outputs, info=state.info | info)
 
     def _prepared(self, problem: Statement, particles: PyTree) -> tuple[Any, PyTree, Self]:
@@ -216,11 +215,9 @@ _compiled_step = compiled(take_step)
 
 def marked(state: State, is_valid: Any) -> State:
     """Frozen as `INVALID`, unless the traced values were all allowed."""
-    return (
-        state
-        if is_valid is True
-        else replace(state, status=jnp.where(is_valid, state.status, jnp.int32(Status.INVALID)))
-    )
+    if is_valid is True:
+        return state
+    return replace(state, status=jnp.where(is_valid, state.status, jnp.int32(Status.INVALID)))
 
 
 def dual_weight(t: Array) -> Array:
