@@ -64,7 +64,7 @@ def _on_any_mesh(body: Callable[..., Any], arguments: PyTree) -> PyTree:
         return automatic(*arguments, out_sharding=jax.tree.map_with_path(spec, results))
 
 
-class Compiled:
+class compiled:
     """`jax.jit` for a function of positional pytrees and keyword-only static settings.
 
     JAX keeps a program for as long as its function lives. So each set of shapes gets a function of its own, and
@@ -92,6 +92,3 @@ class Compiled:
     def form(self, *arguments: PyTree) -> PyTree:
         """The shapes and dtypes of the results, from a trace that is kept."""
         return self._program(arguments, {}).eval_shape(*arguments)
-
-
-compiled = Compiled

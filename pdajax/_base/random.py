@@ -25,7 +25,10 @@ class Purpose(enum.IntEnum):
 
 def raw_seed(key: Array) -> Array:
     """Two plain integers from a key of any kind. Unlike a typed key, they can be saved."""
-    return jax.random.bits(key, (2,), jnp.uint32)
+    if (words := jax.random.key_data(key)).shape != (2,):
+        return jax.random.bits(key, (2,), jnp.uint32)
+    plain = jax.random.wrap_key_data(words, impl="threefry2x32")
+    return threefry(plain, jnp.uint32(0), jnp.arange(2, dtype=jnp.uint32))
 
 
 def key_for(seed: Array, purpose: Purpose, t: Array | int = 0) -> Array:
@@ -59,6 +62,12 @@ def threefry(key: Array, a: Array, b: Array) -> Array:
             b = (b << bits | b >> (32 - bits)) ^ a
         a, b = a + words[block % 3], b + words[(block + 1) % 3] + np.uint32(block)
     return a ^ b
+
+
+def integers_below(key: Array, ends: np.ndarray) -> Array:
+    """One integer below each of `ends`. Their chances differ by at most the end over 2³²."""
+    bits = threefry(key, jnp.arange(len(ends), dtype=jnp.uint32), jnp.uint32(0))
+    return lax.rem(bits, ends.astype(np.uint32)).astype(jnp.int32)
 
 
 @jax.jit

@@ -81,16 +81,19 @@ def files_of(folder: Path) -> set[str]:
     """The names that the run in a folder writes; or none, if the folder has no record of a run."""
     try:
         entries = _entries(folder) if (folder / files.MODEL).is_file() else {}
-        version, _, _ = int(entries["format"]), entries["fingerprint"], entries["network"]
+        if not {"format", "fingerprint", "network"} <= entries.keys():
+            return set()
+        version = int(entries["format"])
         swept = [value for key, value in entries.get("settings", {}).items() if key.startswith("sweep.")]
     except DAMAGE:
         return set()
     names = files.names(sweep=any(swept) if swept else (folder / files.SWEEP_SCORES).exists())
-    return names - {files.NETWORK if version < 3 else "", "" if entries.get("has_rows") else files.ROWS}
+    is_written = {files.NETWORK: version >= 3, files.ROWS: entries.get("has_rows")}
+    return {name for name in names if is_written.get(name, True)}
 
 
 def _check_types(encoding: Encoding) -> None:
-    """Raise now what predicting would raise later."""
+    """Use each entry as predicting will, so that one of the wrong type raises now."""
     for column in encoding.columns:
         hash(column["name"])
         matcher(column["levels"]) if "levels" in column else float(column["mean"] + column["std"])

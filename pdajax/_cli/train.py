@@ -15,7 +15,7 @@ from pdajax._cli import folder as files
 from pdajax._cli.build import keys_of
 from pdajax._cli.config import Config
 from pdajax._cli.dataset import Dataset
-from pdajax._driver.loop import look
+from pdajax._driver.solve import has_arrived
 from pdajax._tabular.encoding import Targets
 from pdajax._tabular.model import score
 
@@ -27,14 +27,6 @@ def _test_metrics(targets: Targets) -> Any:
         return dict(zip(("test_score", "test_risk"), score(targets, neuron, particles, x, y), strict=True))
 
     return metrics
-
-
-def _has_arrived(config: Config, problem: pdajax.Problem, solver: Any, state: Any) -> bool:
-    """Whether `solve` would stop here, even if this was to be its last step anyway."""
-    if config.tolerance is None or not state.step:
-        return False
-    tolerance = np.asarray(config.tolerance, state.offset.dtype)
-    return bool(look(state, solver._prepared(problem, state.particles)[0], tolerance, np.False_)[0])
 
 
 def _extended(before: pdajax.Solution, more: pdajax.Solution) -> pdajax.Solution:
@@ -77,7 +69,7 @@ def train(
     metrics = Partial(_test_metrics(dataset.targets), problem.neuron, *dataset.test)
     with tqdm(total=config.num_steps, initial=int(solution.state.step), unit="step") as bar:
         while (done := int(solution.state.step)) < config.num_steps and not is_frozen(solution.status):
-            if _has_arrived(config, problem, solver, solution.state):
+            if has_arrived(problem, solver, solution.state, config.tolerance):
                 break
             asked = min(config.num_steps - done, config.checkpoint_every, LONGEST_STRETCH)
             more = pdajax.resume(

@@ -7,13 +7,14 @@
    this compares wells.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from pdajax._diagnostics.descent import Place, integrals
+from pdajax._diagnostics.reach import integrals
 from pdajax._geometry.space import is_held
+from pdajax._numerics.quasi_newton import Place
 from pdajax._objectives.objective import Objective
 
 STRETCH, QUENCH, REWEIGHT = range(3)
@@ -27,6 +28,13 @@ ENTROPY_PRICE = 2
 
 def joined(theta: Array, last: Array) -> Array:
     return jnp.concatenate([theta, last], axis=1)
+
+
+class Seen(NamedTuple):
+    """What is known of a position, beside its `Place`."""
+
+    sizes: Array  # what counts as a long step from it, in each column
+    judged: Array  # the judge's value
 
 
 class Cloud:
@@ -46,11 +54,11 @@ class Cloud:
         self.shares = self.masses if weights is None else jnp.nan_to_num(weights / weights.sum())
         self.origin = joined(theta, jnp.zeros_like(theta[:, :1]))
         # A constant in the regulariser is taken off before masses multiply it: their sum is 1 only to within rounding.
-        self.floor = 0.0 if guide.free_mass else guide.lambda1 * guide.penalties(theta).min()
+        self.floor = guide.lambda1 * (0 if guide.free_mass else guide.penalties(theta).min())
         [centre], eps = self._means(theta), jnp.finfo(theta.dtype).eps
         spread = jnp.sqrt(self._means((theta - centre) ** 2)[0])
         stretchable = self.space.free[None] & (spread > eps * jnp.abs(centre))
-        self.spread = jnp.where(stretchable, spread, 1)
+        self.centre, self.spread = centre, jnp.where(stretchable, spread, 1)
         self.standard = jnp.where(stretchable, (theta - centre) / self.spread, 0)  # of mean 0 and variance 1
         # A step must also be long beside the rounding of θ. A column of zeros has no size at all.
         size = jnp.maximum(spread, eps**0.5 * jnp.abs(centre))
@@ -70,8 +78,8 @@ class Cloud:
             return gradient
         return jnp.where(is_held(theta, gradient, *self.space.walls()), 0, gradient)
 
-    def evaluate(self, stage: Array, position: Array) -> tuple[Place, Array, Any]:
-        """This stage's objective, with its gradient among the moves it allows; and the judge's value and outputs."""
+    def evaluate(self, stage: Array, position: Array) -> tuple[Place, Seen, Any]:
+        """This stage's objective, with its gradient among the moves it allows; and the judge's outputs."""
         guide, theta, log_factors = self.guide, self.space.project(position[:, :-1]), position[:, -1:]
         heat, price = jnp.where(stage == STRETCH, guide.lambda2, 0), ENTROPY_PRICE * guide.lambda2
         moved = (position - self.origin)[:, :-1]
@@ -94,4 +102,8 @@ class Cloud:
         rounding = ROUNDINGS * jnp.finfo(theta.dtype).eps * (jnp.abs(field.risk) + jnp.abs(rest) + jnp.abs(self.floor))
         sizes = jnp.append(jnp.maximum(self.size, STRIDE * jnp.sqrt(travelled)), LONG_LOG)
         risk, outputs = (field.risk, field.outputs) if self.judge is guide else self.judge.measure(theta, weights)
-        return Place(position, field.risk + rest, joined(by_theta, by_mass), rounding, sizes), risk + rest, outputs
+        return (
+            Place(position, field.risk + rest, joined(by_theta, by_mass), rounding),
+            Seen(sizes, risk + rest),
+            outputs,
+        )

@@ -19,7 +19,7 @@ def diagnose(problem: Statement, solution: Solution) -> Diagnosis:
     """The figures that a run's status was decided from, all in units of the objective.
 
     The status is `OK` if `unsettled + trapped` is at most 5% of `scale`. Both come from short descents that start at
-    the particles, so they mostly understate what is left, and know nothing of a well with no particle.
+    the particles, or not far from them, so they mostly understate what is left.
 
     Args:
         problem: The problem that was solved. For a sweep, `lambda1` and `lambda2` may have the sweep's shape. If
@@ -28,8 +28,8 @@ def diagnose(problem: Statement, solution: Solution) -> Diagnosis:
 
     Returns:
         `.unsettled`, what moving the particles a little further gains; `.trapped`, what passing mass from high wells
-        to low ones then gains; `.particle_noise`, what the particles' randomness adds, which the status excuses up to
-        a quarter of the scale; and `.scale`, the size of the objective.
+        to low or empty ones then gains; `.particle_noise`, what the particles' randomness adds, which the status
+        excuses up to a quarter of the scale; and `.scale`, the size of the objective.
 
     Example:
         ```python

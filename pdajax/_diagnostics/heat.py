@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import xlogy
 
-from pdajax._diagnostics.descent import integrals
+from pdajax._diagnostics.reach import integrals
 from pdajax._objectives.objective import Objective
 
 STEEPEST = 4  # the highest power of the distance that a well is taken to rise by

@@ -11,11 +11,13 @@ from jax.tree_util import register_dataclass
 from pdajax._base.random import Purpose, key_for, normal_like
 from pdajax._base.status import Status
 from pdajax._base.trees import take
-from pdajax._diagnostics.cloud import QUENCH, REWEIGHT, STRETCH
+from pdajax._diagnostics.births import gain_by_births
+from pdajax._diagnostics.cloud import QUENCH, REWEIGHT, STRETCH, Cloud
 from pdajax._diagnostics.crowding import crowding
 from pdajax._diagnostics.heat import beyond_heat, stretch_by_chance
 from pdajax._diagnostics.noise import particle_noise, prediction_variance
 from pdajax._diagnostics.regroup import gain_by_regrouping
+from pdajax._diagnostics.thinning import Sample, thinned
 from pdajax._diagnostics.trials import Trials, try_moves
 from pdajax._objectives.objective import Objective
 
@@ -52,7 +54,7 @@ class Diagnosis:
 
     Attributes:
         unsettled: What moving the particles a little further gains, beyond what heat and particle noise explain.
-        trapped: What passing mass from high wells to low ones then gains.
+        trapped: What passing mass from high wells to low ones, or to an empty one, then gains.
         particle_noise: What the particles' randomness adds. It falls as 1 over their number. It doesn't say whether
             more particles could fit what these can't.
         scale: The size of the objective, measured so that a constant in the loss or the regulariser doesn't count.
@@ -96,14 +98,25 @@ def _gain_by_moving(objective: Objective, trials: Trials) -> Array:
     )
 
 
-def _gain_by_passing_mass(objective: Objective, trials: Trials, normal: Array) -> Array:
-    """By weights where they mean something, and else by whole particles. Either can take heat that the quench left."""
-    gain = trials.gains[REWEIGHT]
-    if not objective.offers.dual:
-        weightless = not objective.offers.first_variation or objective.is_singular(trials.theta)
-        gain = lax.cond(weightless, lambda: gain_by_regrouping(objective, trials.quenched, normal), lambda: gain)
+def _gain_by_passing_mass(cloud: Cloud, trials: Trials, normal: Array) -> Array:
+    """By weights and births where masses mean something, and else by whole particles."""
+    objective = cloud.judge
+    # Moving mass between wells can take heat that the quench left.
     heat_left = jnp.maximum(objective.heat - trials.gains[QUENCH], LEVEL_WELLS * objective.heat)
-    return jnp.maximum(gain - heat_left, 0)
+
+    def by_weights() -> Array:
+        return jnp.maximum(trials.gains[REWEIGHT] - heat_left, gain_by_births(cloud, trials.quenched, _key(3)))
+
+    def by_particles() -> Array:
+        return jnp.maximum(gain_by_regrouping(objective, trials.quenched, normal) - heat_left, 0)
+
+    if not objective.offers.first_variation:
+        return by_particles()
+    return (
+        by_weights()
+        if objective.offers.dual
+        else lax.cond(objective.is_singular(trials.theta), by_particles, by_weights)
+    )
 
 
 def assess(objective: Objective, snapshot: Snapshot) -> Diagnosis:
@@ -112,12 +125,13 @@ def assess(objective: Objective, snapshot: Snapshot) -> Diagnosis:
     problem = replace(problem, lambda2=jnp.where(snapshot.entropic, problem.lambda2, 0))
     guide, judge = _samples(problem._objective(objective.like))
     snapshot = snapshot._replace(theta=objective.space.gathered(snapshot.theta))
-    normal = normal_like(_key(0), snapshot.theta)
+    cloud = Cloud(*thinned(Sample(guide, judge, snapshot.theta, snapshot.weights)))
+    normal = normal_like(_key(0), cloud.origin[:, :-1])
 
-    trials = try_moves(guide, judge, snapshot.theta, snapshot.weights, normal)
+    trials = try_moves(cloud, normal)
     scale, explained, noise = _scale_and_noise(judge, snapshot, trials, normal)
     unsettled = jnp.maximum(_gain_by_moving(judge, trials) - explained, 0)
-    trapped = _gain_by_passing_mass(judge, trials, normal)
+    trapped = _gain_by_passing_mass(cloud, trials, normal)
     if snapshot.weights is not None:  # then the solver moves mass itself, and more steps will do it
         unsettled, trapped = unsettled + trapped, jnp.zeros_like(trapped)
     # A run at another temperature has been solving another problem, however well.

@@ -12,11 +12,12 @@ import numpy as np
 from jax import Array, lax
 
 from pdajax._base.trees import select
-from pdajax._diagnostics.cloud import QUENCH, REWEIGHT, STRETCH, Cloud, joined
-from pdajax._diagnostics.descent import FIRST_REACH, Descent, Place, inner, integrals
+from pdajax._diagnostics.cloud import QUENCH, REWEIGHT, STRETCH, Cloud, Seen, joined
 from pdajax._diagnostics.heat import probe_move, reading
-from pdajax._objectives.objective import Objective
+from pdajax._diagnostics.reach import FIRST_REACH, inner, integrals, next_move
+from pdajax._numerics.quasi_newton import Descent, Place
 
+MEMORY = 5  # steps remembered
 GRADIENTS = {STRETCH: 5, QUENCH: 24, REWEIGHT: 9}
 QUENCH_START, REWEIGHT_START, END = np.cumsum(list(GRADIENTS.values())).tolist()
 PROBE_AT = QUENCH_START + 1  # this gradient goes on a random move, which reads the curvature and is then undone
@@ -46,7 +47,7 @@ class Trials(NamedTuple):
 
 class _Carry(NamedTuple):
     descent: Descent
-    judged: Array  # the judge's value at the descent's point
+    seen: Seen  # at the descent's point
     gained: Array  # over all the descents so far
     unquenched: Place
     outputs: Any
@@ -59,46 +60,45 @@ def _step(cloud: Cloud, normal: Array, carry: _Carry, t: Array) -> tuple[_Carry,
     probe = probe_move(cloud.guide, cloud.shares, at.position[:, :-1], at.gradient[:, :-1], normal)
     kicked = (t == KICK_AT) & (carry.gained <= at.rounding)
     shake = jnp.where(kicked, FIRST_REACH * cloud.size * cloud.space.tangent(at.position[:, :-1], normal), probe)
-    move = jnp.where(kicked | (t == PROBE_AT), joined(shake, jnp.zeros_like(probe[:, :1])), old.propose(cloud.masses))
-    trial, judged, outputs = cloud.evaluate(stage, cloud.inside(at.position + jnp.where(first, 0, move)))
+    downhill = next_move(old, cloud.masses, carry.seen.sizes)
+    move = jnp.where(kicked | (t == PROBE_AT), joined(shake, jnp.zeros_like(probe[:, :1])), downhill)
+    trial, seen, outputs = cloud.evaluate(stage, cloud.inside(at.position + jnp.where(first, 0, move)))
     kicked &= jnp.isfinite(trial.value)
 
-    step = trial.position - at.position
-    bends = step * (trial.gradient - at.gradient)
+    step, bend = trial.position - at.position, trial.gradient - at.gradient
+    bends = step * bend
     slope, curvature, scatter = jnp.stack(integrals(cloud.masses, step * at.gradient, bends, bends**2)).sum(axis=1)
-    new, fall = old.learn(trial, slope, curvature)
-    descent = select(first | kicked, Descent.start(trial), select(t == PROBE_AT, old, new))
+    new, fall = old.learn(trial, bend, slope, curvature)
+    descent = select(first | kicked, Descent.start(trial, MEMORY), select(t == PROBE_AT, old, new))
     moved = kicked | ~first & (t != PROBE_AT) & (fall > 0)
     # A kick is charged for the rounding of every later step, so that rolling back down gains nothing.
     fall = jnp.where(kicked, at.value - trial.value - END * jnp.maximum(trial.rounding - at.rounding, 0), fall)
-    gained = carry.gained + jnp.where(moved, fall if cloud.judge is cloud.guide else carry.judged - judged, 0)
+    gained = carry.gained + jnp.where(moved, fall if cloud.judge is cloud.guide else carry.seen.judged - seen.judged, 0)
 
     slots = jnp.stack([t == 0, t == REWEIGHT_START])
     outputs = jax.tree.map(
         lambda z, kept: jnp.where(slots.reshape(2, *[1] * z.ndim), z[None], kept), outputs, carry.outputs
     )
     unquenched = select(t == QUENCH_START, trial, carry.unquenched)
-    carry = _Carry(descent, jnp.where(first | moved, judged, carry.judged), gained, unquenched, outputs)
+    carry = _Carry(descent, select(first | moved, seen, carry.seen), gained, unquenched, outputs)
     return carry, jnp.stack([gained, curvature, scatter])
 
 
-def try_moves(guide: Objective, judge: Objective, theta: Array, weights: Array | None, normal: Array) -> Trials:
-    cloud = Cloud(guide, judge, theta, weights)
+def try_moves(cloud: Cloud, normal: Array) -> Trials:
     forms = jax.eval_shape(cloud.evaluate, jnp.int32(STRETCH), cloud.origin)
-    blank, zero, outputs = jax.tree.map(lambda form: jnp.zeros(form.shape, form.dtype), forms)
+    blank, seen, outputs = jax.tree.map(lambda form: jnp.zeros(form.shape, form.dtype), forms)
     outputs = jax.tree.map(lambda z: jnp.stack([z, z]), outputs)
-    start = _Carry(Descent.start(blank._replace(position=cloud.origin)), zero, zero, blank, outputs)
-    steps = np.arange(END if guide.offers.first_variation else REWEIGHT_START, dtype=np.int32)
+    start = _Carry(Descent.start(blank._replace(position=cloud.origin), MEMORY), seen, blank.value, blank, outputs)
+    steps = np.arange(END if cloud.guide.offers.first_variation else REWEIGHT_START, dtype=np.int32)
     end, rows = lax.scan(functools.partial(_step, cloud, normal), start, jnp.asarray(steps))
 
     # The judge's gain falls again once a descent overfits, so each descent has the best that it reached.
-    best = jnp.where(steps[None] < np.array([QUENCH_START, REWEIGHT_START, END])[:, None], rows[None, :, 0], 0).max(
-        axis=1
-    )
+    so_far = steps[None] < np.array([QUENCH_START, REWEIGHT_START, END])[:, None]
+    best = jnp.where(so_far, rows[None, :, 0], 0).max(axis=1)
     before = end.unquenched
     work = inner(cloud.masses, before.gradient, before.position - end.descent.at.position)
     theta, gradient = before.position[:, :-1], before.gradient[:, :-1]
     sound = jnp.isfinite(before.value + inner(cloud.masses, gradient, gradient))
     gains = jnp.where(sound, jnp.diff(best, prepend=0), jnp.inf)
-    coolness = reading(guide, len(theta), *rows[PROBE_AT, 1:])
+    coolness = reading(cloud.guide, len(theta), *rows[PROBE_AT, 1:])
     return Trials(gains, theta, gradient, work, coolness, end.descent.at.position[:, :-1], end.outputs)

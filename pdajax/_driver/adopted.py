@@ -4,7 +4,7 @@ Ours have that form. A user's promises only `init`, `step` and `state.particles`
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -30,6 +30,12 @@ from pdajax._solvers.state import State
 class Ours:
     solver: Solver
 
+    def init(self, given: Any, problem: Statement, particles: PyTree, key: Array) -> Any:
+        """What is prepared already isn't checked again, unless a subclass has its own `init`."""
+        if getattr(given.init, "__func__", None) is Solver.init:
+            return self.solver._first_state(problem, particles, key)
+        return given.init(problem, particles, key=key)
+
     def enter(self, problem: Statement, state: Any) -> State:
         return state
 
@@ -49,10 +55,20 @@ class Ours:
         return state
 
 
+class Wrapped(NamedTuple):
+    """The memory of a user's solver."""
+
+    inner: Any  # its own state
+    weights: Array | None
+
+
 @register_dataclass
 @dataclass(frozen=True)
 class Theirs:
     their_step: Any
+
+    def init(self, given: Any, problem: Statement, particles: PyTree, key: Array) -> Any:
+        return given.init(problem, particles, key=key)
 
     def enter(self, problem: Statement, state: Any) -> State:
         if not hasattr(state, "particles"):
@@ -61,7 +77,7 @@ class Theirs:
 
     def step(self, problem: Statement, state: State) -> tuple[State, dict[str, Array]]:
         """The run is frozen when the particles or their energy stop being finite."""
-        inner, info = self.their_step(problem, state.memory["inner"])
+        inner, info = self.their_step(problem, state.memory.inner)
         try:
             chex.assert_trees_all_equal_shapes_and_dtypes(inner.particles, state.particles)
         except AssertionError as error:
@@ -75,7 +91,7 @@ class Theirs:
         return state, state.info
 
     def leave(self, state: State) -> Any:
-        inner = state.memory["inner"]
+        inner = state.memory.inner
         return replace(inner, status=state.status, record=state.record) if isinstance(inner, State) else inner
 
     def resumable(self, problem: Statement, particles: PyTree, state: Any) -> Any:
@@ -88,7 +104,7 @@ def _around(problem: Statement, inner: Any, info: dict[str, Array]) -> State:
     state, objective = as_state(problem, inner), objective_of(problem, inner.particles)
     theta, fixed = flatten(state.particles), objective.draw(None, key_for(jnp.zeros(2, jnp.uint32), Purpose.BATCH))
     risk, penalty = fixed.measure(theta, state.weights)[0], mean_over(objective.penalties(theta), state.weights)
-    return replace(state, info=info | {"risk": risk, "regularizer": penalty}, memory=state.memory | {"inner": inner})
+    return replace(state, info=info | {"risk": risk, "regularizer": penalty}, memory=Wrapped(inner, state.weights))
 
 
 @compiled

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
@@ -10,7 +11,7 @@ from pdajax._base.limits import STEPS
 from pdajax._base.trees import PyTree, Scalar, working_dtype
 from pdajax._driver.adopted import adopt
 from pdajax._driver.advice import warn_of
-from pdajax._driver.loop import Job, Metrics, check_trace, run
+from pdajax._driver.loop import Job, Metrics, check_trace, look, run
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.solution import Solution
 from pdajax._solvers.solver import marked
@@ -53,23 +54,17 @@ def solve(
         assert solution.status == pdajax.Status.OK
         ```
     """
-    _check_length(num_steps)
     check_key(key)
-    job, particles = _job(problem, solver, particles, metrics, tolerance)
-    if tolerance is not None:
-        check_trace(job, particles, num_steps)
-    return _finish(job, solver, solver.init(job.problem, particles, key=key), num_steps, progress, padded=True)
+    job, particles = _job(problem, solver, particles, num_steps, metrics, tolerance, padded=True)
+    return _finish(job, solver, job.solver.init(solver, job.problem, particles, key), num_steps, progress, padded=True)
 
 
 def solve_briefly(
     problem: Statement, solver: Any, particles: PyTree, *, num_steps: int, key: Array, tolerance: Scalar | None
 ) -> Solution:
     """`solve`, outside `jit`, with a trace that ends where the run does. So a `num_steps` not reached costs nothing."""
-    _check_length(num_steps)
-    job, particles = _job(problem, solver, particles, None, tolerance)
-    if tolerance is None:
-        check_trace(job, particles, num_steps)
-    return _finish(job, solver, solver.init(job.problem, particles, key=key), num_steps, False, padded=False)
+    job, particles = _job(problem, solver, particles, num_steps, None, tolerance, padded=False)
+    return _finish(job, solver, job.solver.init(solver, job.problem, particles, key), num_steps, False, padded=False)
 
 
 def resume(
@@ -94,32 +89,39 @@ def resume(
         assert pdajax.resume(problem, pdajax.MFLD(), first.state, num_steps=10).state.step == 60
         ```
     """
-    _check_length(num_steps)
     if isinstance(state, Solution) or not hasattr(state, "particles"):
         raise TypeError(
             "resume needs a solver's state, such as solution.state or load(path, like=state); "
             f"got {type(state).__name__}."
         )
-    job, particles = _job(problem, solver, state.particles, metrics, tolerance)
-    if tolerance is not None:
-        check_trace(job, particles, num_steps)
+    job, particles = _job(problem, solver, state.particles, num_steps, metrics, tolerance, padded=True)
     state = job.solver.resumable(job.problem, particles, state)
     return _finish(job, solver, state, num_steps, progress, padded=True)
 
 
-def _check_length(num_steps: int) -> None:
+def has_arrived(problem: Statement, solver: Any, state: Any, tolerance: Scalar | None) -> bool:
+    """Whether the tolerance stops a run at this state, which its step count can't tell if that was its last anyway."""
+    if tolerance is None or not state.step:
+        return False
+    job = _job(problem, solver, state.particles, 1, None, tolerance, padded=False)[0]
+    return bool(look(state, job.problem, job.tolerance, np.False_)[0])
+
+
+def _job(
+    problem: Statement, solver: Any, particles: PyTree, num_steps: int, metrics: Any, tolerance: Any, *, padded: bool
+) -> tuple[Job, PyTree]:
     check_count("num_steps", num_steps)
     STEPS.check("num_steps", num_steps)
-
-
-def _job(problem: Statement, solver: Any, particles: PyTree, metrics: Any, tolerance: Any) -> tuple[Job, PyTree]:
     if metrics is not None and not isinstance(metrics, Partial):
         metrics = Partial(metrics)
     with validating() as is_valid:
         problem, particles, adopted = adopt(problem, solver, particles)
         if tolerance is not None:
             tolerance = as_scalar("tolerance", tolerance, working_dtype(particles))
-    return Job(problem, adopted, metrics, tolerance, is_valid()), particles
+    job = Job(problem, adopted, metrics, tolerance, is_valid())
+    if padded == (tolerance is not None):
+        check_trace(job, particles, num_steps)
+    return job, particles
 
 
 def _finish(job: Job, solver: Any, state: Any, num_steps: int, progress: bool, *, padded: bool) -> Solution:

@@ -72,6 +72,14 @@ class Space:
         self.walled = np.repeat([d._walls() is not None for d in self.domains], self.sizes)
         self.dimension = sum(d._dimension(size) for d, size in zip(self.domains, self.sizes, strict=True))
 
+    def thermal_range(self, count: int) -> float:
+        """How far, over τ, the highest of `count` particles in a well may lie above the lowest at equilibrium.
+
+        In a quadratic well `V/τ` is half a chi-squared of `p` degrees, whose extremes lie within `√(p·log M) + log M`
+        of its mean (Laurent and Massart, 2000).
+        """
+        return 2 * (math.sqrt(self.dimension * math.log(count)) + math.log(count))
+
     def blocks(self, matrix: Array) -> list[Array]:
         """The columns of each leaf."""
         return list(lax.split(matrix, self.sizes, axis=1))

@@ -1,24 +1,87 @@
-"""Limited-memory BFGS for many independent problems at once, at one gradient a step.
+"""Limited-memory BFGS (Nocedal, 1980), at one gradient a step.
 
-Problems lie along axis 0. None waits for another's line search: a step that fails is undone, and the next is shorter.
+There is no line search: a step that fails is undone, and the next is shorter. So many problems can go in step.
+`Descent` is one step's rule, under any inner product, and `minimize` is a loop over it.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from pdajax._base.trees import per_row, rounding, row_sums
 
+Dot = Callable[[Array, Array], Array]  # gives a number for each problem, which broadcasts against its arguments
+
 FIRST_MOVE = 0.1  # in the metric's units, before any curvature is known
-STRETCH = 4.0  # by which a step shrinks after a failure, and grows where there is no curvature to stop it
+CAUTION = 4.0  # a failed step divides the next by this, and a step that met no curvature multiplies it
 OVERSHOT = 16  # roundings, by which a step must rise to be more than noise
 PATIENCE = 8  # steps in a row with no gain beyond rounding, after which a problem is solved
 
 
+class Place(NamedTuple):
+    position: Array
+    value: Array
+    gradient: Array
+    rounding: Array  # the error that `value` may have
+
+
+def _ratio(a: Array | float, b: Array, otherwise: Array | float = 0.0) -> Array:
+    return jnp.where(b > 0, a / b, otherwise)
+
+
+class Descent(NamedTuple):
+    """
+    Attributes:
+        at: The lowest point so far.
+        pairs: Recent moves `s`, each with the change `y` in the gradient, newest first and scaled so that `s·y = 1`.
+        trust: The multiple of the quasi-Newton step to try next.
+    """
+
+    at: Place
+    pairs: Array
+    trust: Array
+
+    @classmethod
+    def start(cls, at: Place, memory: int) -> "Descent":
+        return cls(at, jnp.zeros((memory, 2, *at.position.shape), at.value.dtype), jnp.ones_like(at.value))
+
+    def newton_step(self, dot: Dot, gradient: Array, metric: Array, blind: Array | float) -> Array:
+        """`−H⁻¹·gradient` by the two-loop recursion, from a multiple of the metric: `blind`, until there is a pair."""
+
+        def remove(rest: Array, pair: Array) -> tuple[Array, Array]:
+            share = dot(pair[0], rest)
+            return rest - share * pair[1], share
+
+        def restore(move: Array, entry: tuple[Array, Array]) -> tuple[Array, None]:
+            pair, share = entry
+            return move + (share - dot(pair[1], move)) * pair[0], None
+
+        newest = self.pairs[0, 1]
+        rest, shares = lax.scan(remove, -gradient, self.pairs)
+        first = _ratio(1, dot(newest, metric * newest), blind) * metric * rest
+        return lax.scan(restore, first, (self.pairs, shares), reverse=True)[0]
+
+    def learn(self, trial: Place, bend: Array, slope: Array, curvature: Array) -> tuple["Descent", Array]:
+        """Move to `trial` if it is lower, and say how much. For the move there, `slope = s·g` and `curvature = s·y`."""
+        at, eps = self.at, jnp.finfo(slope.dtype).eps
+        # A fall too small for the values to show still shows in the mean of the two gradients.
+        by_value, by_gradient = at.value - trial.value, -slope - curvature / 2
+        fall = jnp.clip(by_gradient, by_value - at.rounding, by_value + at.rounding)
+        is_lower = jnp.isfinite(fall) & jnp.isfinite(curvature) & (fall > 0)
+        is_curved = is_lower & (curvature > eps * jnp.abs(slope))
+        newest = jnp.stack([v * lax.rsqrt(curvature) for v in (trial.position - at.position, bend)])
+        shifted = jnp.concatenate([newest[None], self.pairs[:-1]])
+        pairs = jnp.where(jnp.broadcast_to(is_curved, self.pairs.shape), shifted, self.pairs)
+        grown = jnp.minimum(CAUTION * self.trust, jnp.where(is_curved, 1, 1 / eps**2))
+        at = jax.tree.map(lambda new, old: jnp.where(is_lower, new, old), trial, at)
+        return Descent(at, pairs, jnp.where(is_lower, grown, self.trust / CAUTION)), jnp.where(is_lower, fall, 0)
+
+
 class Landscape(NamedTuple):
-    """What to minimise, and where."""
+    """What to minimise, and where. Independent problems lie along axis 0."""
 
     evaluate: Callable[[Array], tuple[Array, Array]]  # each problem's value, and its gradient
     metric: Callable[[Array], Array]  # the square of a natural length for each number
@@ -32,41 +95,18 @@ class Minima(NamedTuple):
     gradients: Array  # how many it took
 
 
-class _Descent(NamedTuple):
-    x: Array
-    value: Array
-    gradient: Array
-    moves: Array  # the latest changes in x, newest first, and zero until there are enough
-    bends: Array  # the changes in the gradient that they made
-    trust: Array  # the share of the quasi-Newton step to take
-    idle: Array
-    taken: Array  # steps
-
-
 def _dot(a: Array, b: Array) -> Array:
     return per_row(row_sums(a * b), a)
 
 
-def _ratio(a: Array | float, b: Array, otherwise: Array | float = 0.0) -> Array:
-    return jnp.where(b > 0, a / b, otherwise)
-
-
-def _newton_step(gradient: Array, moves: Array, bends: Array, metric: Array) -> Array:
-    """`−H⁻¹·gradient`, by the two-loop recursion from a multiple of the metric."""
-
-    def strip(q: Array, pair: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
-        curvature = _dot(*pair)
-        share = _ratio(_dot(pair[0], q), curvature)
-        return q - share * pair[1], (share, curvature)
-
-    def restore(r: Array, saved: tuple[Array, ...]) -> tuple[Array, None]:
-        move, bend, share, curvature = saved
-        return r + (share - _ratio(_dot(bend, r), curvature)) * move, None
-
+def _proposal(landscape: Landscape, descent: Descent, stride: float) -> Array:
+    x, gradient = descent.at.position, descent.at.gradient
+    loose, metric = ~landscape.held(x, gradient), landscape.metric(x)
+    gradient = loose * gradient
     blind = _ratio(FIRST_MOVE, jnp.sqrt(_dot(gradient, metric * gradient)))
-    size = _ratio(_dot(moves[0], bends[0]), _dot(bends[0], metric * bends[0]), blind)
-    q, saved = lax.scan(strip, gradient, (moves, bends))
-    return -lax.scan(restore, size * metric * q, (moves, bends, *saved), reverse=True)[0]
+    step = descent.trust * loose * descent.newton_step(_dot, gradient, metric, blind)
+    room = stride * jnp.sqrt(_ratio(1 + _dot(x, x / metric), _dot(step, step / metric)))
+    return landscape.confine(x + jnp.nan_to_num(jnp.minimum(room, 1) * step))
 
 
 def minimize(landscape: Landscape, x: Array, num_steps: Array | int, *, memory: int, stride: float = 1.0) -> Minima:
@@ -74,45 +114,26 @@ def minimize(landscape: Landscape, x: Array, num_steps: Array | int, *, memory: 
 
     No move is longer than `stride` times the distance from the origin, or the metric's unit, lest it jump over wells.
     """
-    eps = jnp.finfo(x.dtype).eps
 
-    def propose(at: _Descent) -> Array:
-        loose, metric = ~landscape.held(at.x, at.gradient), landscape.metric(at.x)
-        step = at.trust * loose * _newton_step(loose * at.gradient, at.moves, at.bends, metric)
-        room = stride * jnp.sqrt(_ratio(1 + _dot(at.x, at.x / metric), _dot(step, step / metric)))
-        return landscape.confine(at.x + jnp.nan_to_num(jnp.minimum(room, 1) * step))
-
-    def advance(at: _Descent) -> _Descent:
-        x = jnp.where(at.taken == 0, at.x, propose(at))  # the first pass only evaluates the start
+    def advance(carry: tuple[Descent, Array, Array]) -> tuple[Descent, Array, Array]:
+        (descent, idle, taken), at = carry, carry[0].at
+        x = jnp.where(taken == 0, at.position, _proposal(landscape, descent, stride))
         value, gradient = landscape.evaluate(x)
-        value, move = per_row(value, x), x - at.x
+        value, move = per_row(value, x), x - at.position
+        value = jnp.where(jnp.isfinite(_dot(gradient, gradient)), value, jnp.nan)
+        trial = Place(x, value, gradient, rounding(value))
         bend = jnp.where(landscape.held(x, gradient) & (move == 0), 0, gradient - at.gradient)
-        gained = value < at.value - rounding(value)
-        # A fall too small for the values to show still shows in the mean of the two gradients.
-        better = gained | (value <= at.value + rounding(value)) & (_dot(move, at.gradient + gradient) < 0)
-        better &= jnp.isfinite(_dot(gradient, gradient))
-        curved = better & (_dot(move, bend) > eps * jnp.abs(_dot(move, at.gradient)))
-        grown = jnp.where(curved, jnp.minimum(STRETCH * at.trust, 1), jnp.minimum(STRETCH * at.trust, 1 / eps**2))
+        new = descent.learn(trial, bend, _dot(move, at.gradient), _dot(move, bend))[0]
+        is_first = (at.value == jnp.inf) & jnp.isfinite(value)  # the first pass only evaluates the start
+        lowest = jax.tree.map(lambda first, later: jnp.where(is_first, first, later), trial, new.at)
+        # A step that went uphill was too long, however many have been, and tells nothing of what is left.
+        idle = jnp.where(value < at.value - trial.rounding, 0, idle + ~(value > at.value + OVERSHOT * trial.rounding))
+        return Descent(lowest, new.pairs, jnp.where(is_first, 1, new.trust)), idle, taken + 1
 
-        def remember(pairs: Array, newest: Array) -> Array:
-            return jnp.where(curved[None], jnp.concatenate([newest[None], pairs[:-1]]), pairs)
+    def unfinished(carry: tuple[Descent, Array, Array]) -> Array:
+        return (carry[2] < jnp.maximum(num_steps, 1)) & (carry[1] < PATIENCE).any()
 
-        return _Descent(
-            x=jnp.where(better, x, at.x),
-            value=jnp.where(better, value, at.value),
-            gradient=jnp.where(better, gradient, at.gradient),
-            moves=remember(at.moves, move),
-            bends=remember(at.bends, bend),
-            trust=jnp.where(at.taken == 0, 1, jnp.where(better, grown, at.trust / STRETCH)),
-            # A step that went uphill was too long, however many have been, and tells nothing of what is left.
-            idle=jnp.where(gained & better, 0, at.idle + ~(value > at.value + OVERSHOT * rounding(value))),
-            taken=at.taken + 1,
-        )
-
-    def unfinished(at: _Descent) -> Array:
-        return (at.taken < jnp.maximum(num_steps, 1)) & (at.idle < PATIENCE).any()
-
-    one, none = per_row(jnp.ones(len(x), x.dtype), x), jnp.zeros((memory, *x.shape), x.dtype)
-    start = _Descent(x, jnp.inf * one, jnp.zeros_like(x), none, none, one, jnp.zeros_like(one, int), jnp.asarray(0))
-    end = lax.while_loop(unfinished, advance, start)
-    return Minima(end.x, end.value.reshape(-1), end.taken)
+    zero = per_row(jnp.zeros(len(x), x.dtype), x)
+    start = Descent.start(Place(x, zero + jnp.inf, jnp.zeros_like(x), zero), memory)
+    end, _, taken = lax.while_loop(unfinished, advance, (start, jnp.zeros_like(zero, int), jnp.asarray(0)))
+    return Minima(end.at.position, end.at.value.reshape(-1), taken)

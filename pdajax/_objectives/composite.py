@@ -17,7 +17,7 @@ from jax.scipy.special import ndtr
 
 from pdajax._base.random import normal_like
 from pdajax._base.trees import PyTree, length, per_row, take
-from pdajax._objectives.features import Features
+from pdajax._objectives.features import Features, Shifted
 from pdajax._objectives.objective import Field, Objective, Potential
 from pdajax._objectives.outer import Outer
 from pdajax._objectives.rows import Rows, random_rows
@@ -63,6 +63,15 @@ class Composite(Objective):
 
     def is_larger_than(self, size: int) -> bool:
         return self.count > size
+
+    @property
+    def can_be_thinned(self) -> bool:
+        return self.features.is_additive
+
+    def thinned(self, few: Array, weights: Array, outputs: Array) -> Self:
+        other = copy.copy(self)
+        other.features, other.x = Shifted(self.features), (self.x, outputs - self.outputs(few, weights))
+        return other
 
     def outputs(self, theta: Array, weights: Array | None = None) -> Array:
         return self.features.outputs(self.shaped(theta), self.x, weights)

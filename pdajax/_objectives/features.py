@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,8 @@ from pdajax._objectives.tiles import Pairwise, map_tiles, on_pairs, tile_rows
 
 class Features(abc.ABC):
     """Its `outputs` stand for `∫φ dq`, and a dual for a slope of `F`, in coordinates that it shares with an `Outer`."""
+
+    is_additive: ClassVar[bool] = False  # whether its outputs are `∫φ dq` itself
 
     @abc.abstractmethod
     def __call__(self, theta: PyTree, x: PyTree) -> Array:
@@ -72,6 +74,8 @@ class Neurons(Features):
 
     neuron: Pairwise
 
+    is_additive: ClassVar[bool] = True
+
     def __call__(self, theta: PyTree, x: PyTree) -> Array:
         return self.neuron(theta, x)
 
@@ -108,3 +112,28 @@ class Neurons(Features):
         # For a scalar readout a broadcast fuses with the backward pass, where a matrix product would not.
         by_feature = readout @ g.T if readout.ndim > 1 else per_row(readout, features) * g[None]
         return (row_sums(readout * by_readout), flatten(back((by_readout, by_feature))[0])), z
+
+
+@dataclass(frozen=True)
+class Shifted(Features):
+    """Additive features, with a constant added to each prediction. An example pairs an input with its constant."""
+
+    inner: Features
+
+    def __call__(self, theta: PyTree, x: PyTree) -> Array:
+        return self.inner(theta, x[0])
+
+    def outputs(self, particles: PyTree, x: PyTree, weights: Array | None) -> Array:
+        return self.inner.outputs(particles, x[0], weights) + x[1]
+
+    def changes(self, particles: PyTree, x: PyTree, z: Array) -> Array:
+        return self.inner.changes(particles, x[0], z)
+
+    def tile_rows(self, particles: PyTree, x: PyTree, *, changes: bool) -> int:
+        return self.inner.tile_rows(particles, x[0], changes=changes)
+
+    def pull_back(
+        self, particles: PyTree, x: PyTree, weights: Array | None, dual_of: Callable[[Array], Array], shares: Array
+    ) -> Any:
+        sums, z = self.inner.pull_back(particles, x[0], weights, lambda z: dual_of(z + x[1]), shares)
+        return sums, z + x[1]

@@ -81,6 +81,14 @@ class Objective(abc.ABC):
         """Whether a `sample` of this size would leave examples out."""
         return False
 
+    @property
+    def can_be_thinned(self) -> bool:
+        return False
+
+    def thinned(self, few: Array, weights: Array, outputs: Any) -> "Objective":
+        """The objective as a few particles move, which stand for many that have these outputs."""
+        raise NotImplementedError
+
     def risk_error(self, outputs: Any) -> Array:
         """The standard error of the risk, if these examples are a sample."""
         return jnp.zeros_like(self.lambda1)

@@ -38,7 +38,7 @@ class Outer(abc.ABC):
 
     @abc.abstractmethod
     def slopes(self, z: Array) -> Array:
-        """The dual that these predictions ask for."""
+        """The dual that these predictions ask for: `ℓ′(z)`, in the dual's own coordinates."""
 
     @abc.abstractmethod
     def rates(self, dual: Array, z: Array) -> Array:

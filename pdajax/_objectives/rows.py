@@ -2,11 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from pdajax._base.random import integers_below
 from pdajax._base.trees import PyTree
 
 
@@ -29,6 +28,6 @@ def random_rows(key: Array, n: int, size: int) -> Array:
     The strata span all the rows, so sorted data give a fair batch. A permutation would cost O(n) a step.
     """
     edges = (np.arange(size + 1, dtype=np.int64) * n // size).astype(np.int32)
-    draws = jax.random.randint(key, (size + 1,), 0, np.append(np.diff(edges), np.int32(n)), jnp.int32)
+    draws = integers_below(key, np.append(np.diff(edges), n))
     within, turn = draws[:-1], draws[-1]
     return (within + edges[:-1] + turn) % n

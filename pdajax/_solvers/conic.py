@@ -10,6 +10,7 @@ from pdajax._base.random import Purpose, key_for, subkey
 from pdajax._base.trees import flatten
 from pdajax._objectives.objective import Objective
 from pdajax._objectives.statement import Offers, Statement
+from pdajax._solvers.memories import ConicMemory
 from pdajax._solvers.solver import Solver
 from pdajax._solvers.state import State
 from pdajax._weighted.improve import BIRTH_REACH, SLIDE_STEPS, admit, slide
@@ -51,18 +52,18 @@ class ConicDescent(Solver):
         return replace(
             state,
             info=info | {"mass": weights.sum(), "support": jnp.int32(len(theta))},
-            memory={"weights": weights, "carried": jnp.resize(theta, (CARRIED, theta.shape[1]))},
+            memory=ConicMemory(weights, jnp.resize(theta, (CARRIED, theta.shape[1]))),
         )
 
     def _advance(self, objective: Any, state: State) -> State:
-        old = weighted(objective, flatten(state.particles), state.memory["weights"])
+        old = weighted(objective, flatten(state.particles), state.memory.weights)
         count, key = len(old.theta), key_for(state.seed, Purpose.SAMPLER, state.step)
         lengths, starts = (
             column_lengths(objective.space, old.theta, old.weights),
             min(max(count, FEWEST_STARTS), MOST_STARTS),
         )
         near = region_of(objective.space, lengths, BIRTH_REACH)
-        found = search(objective, near, old, state.memory["carried"], starts, subkey(key, 0))
+        found = search(objective, near, old, state.memory.carried, starts, subkey(key, 0))
         grown = admit(objective, old, found, subkey(key, 1))
         new, gradients = slide(objective, region_of(objective.space, lengths), grown, SLIDE_STEPS)
         gradients = (gradients + found.gradients * starts / count).astype(new.energy.dtype)
@@ -71,7 +72,7 @@ class ConicDescent(Solver):
             "mass": new.weights.sum(),
             "support": jnp.sum(new.weights > 0, dtype=jnp.int32),
         }
-        memory = {"weights": new.weights, "carried": found.lowest()}
+        memory = ConicMemory(new.weights, found.lowest())
         state = replace(state, particles=objective.particles(new.theta), info=state.info | info, memory=memory)
         state = self._measured(objective, state)
         return state if state.dual is None else replace(state, dual=objective.outer.slopes(state.outputs))

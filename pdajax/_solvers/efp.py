@@ -16,6 +16,7 @@ from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import run
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
 from pdajax._samplers.target import start_chain
+from pdajax._solvers.memories import EFPMemory
 from pdajax._solvers.offset import FRICTION, measure_offset
 from pdajax._solvers.solver import Solver, after_move, dual_weight, require_dual, with_acceptance
 from pdajax._solvers.state import State
@@ -46,31 +47,30 @@ class EFP(Solver):
         wrap_callables(self, "step_size")
 
     def _advance(self, objective: Composite, state: State) -> State:
-        t, theta, u, mass = state.step, flatten(state.particles), state.memory["average"], state.memory["mass"]
+        t, theta, (u, mass) = state.step, flatten(state.particles), state.memory
         alpha = dual_weight(t + state.offset) if self.step_size is None else at_step(self.step_size, t, u.dtype)
         mass = mass + alpha * (1 - mass)  # the weight that the predictions so far carry
-        u = -objective.outer.average_in(
-            -u, -state.outputs, ..., alpha / mass
-        )  # negated, a mixture's outputs are a dual
+        # Negated, a mixture's outputs are a dual.
+        u = -objective.outer.average_in(-u, -state.outputs, ..., alpha / mass)
         dual = objective.outer.average_in(objective.outer.first_dual(u), objective.outer.slopes(u), ..., mass)
         target = gibbs_target(objective, dual, theta)
         if self.step_size is None:
             target = target._replace(friction=FRICTION)
         moved = run(self.sampler, target, theta, state.chain, t, key_for(state.seed, Purpose.SAMPLER, t))
-        state = replace(state, dual=dual, memory={"average": u, "mass": mass})
+        state = replace(state, dual=dual, memory=EFPMemory(u, mass))
         return self._measured(objective, after_move(objective, state, moved))
 
     def _start(self, objective: Composite, state: State) -> State:
         theta = flatten(state.particles)
         chain = start_chain(objective.space, theta, 1.0, key_for(state.seed, Purpose.START))
         mass = jnp.full_like(state.offset, self.step_size is not None)
-        state = replace(state, chain=chain, memory={"average": state.outputs, "mass": mass})
+        state = replace(state, chain=chain, memory=EFPMemory(state.outputs, mass))
         if self.step_size is not None:
             return state
         return replace(state, offset=measure_offset(objective, theta, None, key_for(state.seed, Purpose.OFFSET)))
 
     def _remembering(self, state: State) -> State:
-        return replace(state, memory=state.memory | {"average": state.outputs})
+        return replace(state, memory=state.memory._replace(average=state.outputs))
 
     def _info(self, state: State) -> dict[str, Array]:
         return with_acceptance(state, self.sampler)

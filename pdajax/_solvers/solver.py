@@ -32,24 +32,29 @@ class Solver(abc.ABC):
 
     _gibbs: ClassVar[bool] = False  # whether it samples a dual's Gibbs distribution, and so needs both λ
     _entropic: ClassVar[bool] = True  # whether it heeds λ₂
-    _weighs: ClassVar[bool] = False  # whether it moves the particles' masses, `memory["weights"]`
+    _weighs: ClassVar[bool] = False  # whether it moves the particles' masses, `memory.weights`
 
     def init(self, problem: Statement, particles: PyTree, *, key: Array) -> State:
         """The state before the first step."""
         check_key(key)
         with validating() as is_valid:
             problem, particles, solver = self._prepared(problem, particles)
-            problem._check_first_draw(key)
-        state = start(particles, problem, solver, key)
-        if getattr(solver, "birth_death", False) and may_be_hopeless(problem, state):
-            state = start(with_births(state, problem).particles, problem, solver, key)
-        return marked(state, is_valid())
+        return marked(solver._first_state(problem, particles, key), is_valid())
 
     def step(self, problem: Statement, state: State) -> tuple[State, dict[str, Array]]:
         """Take one outer step. Returns the new state, and a dict that describes it."""
         problem, _, solver = self._prepared(problem, state.particles)
         state = _compiled_step(state, problem, solver)
         return state, solver._info(state)
+
+    def _first_state(self, problem: Statement, particles: PyTree, key: Array) -> State:
+        """`init`, once all three are prepared."""
+        with validating() as is_valid:
+            problem._check_first_draw(key)
+        state = start(particles, problem, self, key)
+        if getattr(self, "birth_death", False) and may_be_hopeless(problem, state):
+            state = start(with_births(state, problem).particles, problem, self, key)
+        return marked(state, is_valid())
 
     @abc.abstractmethod
     def _checked(self, problem: Statement, dtype: Any) -> Self:
@@ -77,6 +82,8 @@ class Solver(abc.ABC):
             advice += [(Status.NOT_CONVERGED, "Leave the sampler's step_size=None to have it measured.")]
         if offers.first_variation and not getattr(self, "birth_death", False):
             advice += [(Status.NOT_MIXED, "MFLD(birth_death=True) moves particles between wells.")]
+        if offers.first_variation and offers.finite and not self._weighs:
+            advice += [(Status.NOT_MIXED, "ConicDescent() finds wells that hold no particle.")]
         if self._gibbs:
             advice += [
                 (Status.NOT_CONVERGED, "If diagnose() shows much particle_noise, add particles or use AugmentedPDA().")

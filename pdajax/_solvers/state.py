@@ -10,6 +10,7 @@ from jax.tree_util import register_dataclass
 from pdajax._base.compile import PER_PARTICLE
 from pdajax._base.status import Status
 from pdajax._base.trees import STATIC, PyTree, working_dtype
+from pdajax._solvers.memories import EFPMemory, from_fields
 
 STRETCHES = 4  # of recent steps, whose mean energies `tolerance` compares
 
@@ -43,25 +44,27 @@ class State:
     chain: Any  # the sampler's memory, if there is a sampler
     outputs: Any  # the predictions on every example or, if that costs too much, on the next step's batch; or None
     info: dict[str, Array]  # the trace's row for this state
-    memory: dict[str, PyTree]  # whatever one solver alone needs
+    memory: Any  # one of `memories`, or None
     record: Record
     independent: bool = field(default=False, metadata=STATIC)  # each particle is drawn from a dual, with noise
 
     @property
     def weights(self) -> Array | None:
         """The particles' masses, if the solver moves them."""
-        return self.memory.get("weights")
+        return getattr(self.memory, "weights", None)
 
     def without_rows(self) -> "State":
         """With nothing that has an entry for each example. `resume` and `certify` rebuild those from the particles."""
-        memory = {name: value for name, value in self.memory.items() if name != "average"}
+        memory = self.memory._replace(average=None) if isinstance(self.memory, EFPMemory) else self.memory
         return replace(self, dual=None, outputs=None, memory=memory)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        """A pickle of the first release has no record."""
+        """A pickle of release 0.1 holds its memory as a dict, and may have no record."""
         if "record" not in fields:
             record = first_record(fields["offset"], entropic=fields["chain"] is not None)
             fields = fields | {"record": record, "independent": "residual" in fields["info"] or "x" in fields["memory"]}
+        if isinstance(fields["memory"], dict):
+            fields = fields | {"memory": from_fields(fields["memory"])}
         self.__dict__.update(fields)
 
 
@@ -78,6 +81,6 @@ def bare_state(particles: PyTree, *, entropic: bool = True) -> State:
         chain=None,
         outputs=None,
         info={},
-        memory={},
+        memory=None,
         record=first_record(zero, entropic=entropic),
     )

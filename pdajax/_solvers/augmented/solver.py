@@ -21,6 +21,7 @@ from pdajax._solvers.augmented.inertia import root_inertia
 from pdajax._solvers.augmented.softening import Softening, sketch, sketch_rank
 from pdajax._solvers.augmented.target import BELOW_STIFFEST, augmented_target
 from pdajax._solvers.birth_death import birth_death, crowding, falls, pair_count, price, undifferentiated
+from pdajax._solvers.memories import AugmentedMemory
 from pdajax._solvers.mfld import MFLD
 from pdajax._solvers.solver import BUDGET, Solver, after_move, require_dual
 from pdajax._solvers.state import State
@@ -62,7 +63,7 @@ class AugmentedPDA(Solver):
         if not self._predicts_all(objective):
             plain = MFLD(sampler=self.sampler, batch_size=self.batch_size, birth_death=self.birth_death)
             return plain._advance(objective, state)
-        t, theta, root = state.step, flatten(state.particles), state.memory["root_inertia"]
+        t, theta, root = state.step, flatten(state.particles), state.memory.root_inertia
         budget = BUDGET * self._scale(objective, state)
         soften = self._softening(objective, state, budget)
         target = augmented_target(objective, theta, state.dual, state.outputs, soften, root, budget)
@@ -75,7 +76,7 @@ class AugmentedPDA(Solver):
 
     def _softening(self, objective: Composite, state: State, budget: Array) -> Softening:
         theta, z, key = flatten(state.particles), state.outputs, key_for(state.seed, Purpose.SKETCH, state.step)
-        y = sketch(objective, theta, z, state.memory["root_inertia"], sketch_rank(self.rank, theta, z), key)
+        y = sketch(objective, theta, z, state.memory.root_inertia, sketch_rank(self.rank, theta, z), key)
         step, stiffest = self.sampler.step_size, state.chain.curvature
         if step is not None:  # then soften to what the user's step can take
             stiffest = self.sampler._curvature_for(at_step(step, state.step, theta.dtype), theta.shape[1])
@@ -109,7 +110,7 @@ class AugmentedPDA(Solver):
         if not self._predicts_all(objective):
             return replace(state, chain=chain)
         root = root_inertia(objective, theta, state.outputs, key_for(state.seed, Purpose.OFFSET))
-        return replace(state, chain=chain, memory={"root_inertia": root})
+        return replace(state, chain=chain, memory=AugmentedMemory(root))
 
     def _batch_size(self) -> int | None:
         return self.batch_size

@@ -21,6 +21,7 @@ from pdajax._samplers.run import Moved, repeat, run
 from pdajax._samplers.sampler import Sampler, checked_sampler
 from pdajax._samplers.target import Target, start_chain
 from pdajax._solvers.birth_death import birth_death, crowding_at, infinite_under_grad, undifferentiated
+from pdajax._solvers.memories import PDAMemory
 from pdajax._solvers.offset import FRICTION, measure_offset
 from pdajax._solvers.pda import history
 from pdajax._solvers.pda.lead import lead, track
@@ -103,9 +104,7 @@ class PDA(Solver):
         new = self._measured(objective, after_move(objective, replace(state, dual=dual), moved))
         if not additions.lead:
             return new
-        return replace(
-            new, memory={"residuals": track(seen, new.memory["residuals"], dual, state.outputs, new.outputs)}
-        )
+        return replace(new, memory=PDAMemory(track(seen, new.memory.residuals, dual, state.outputs, new.outputs)))
 
     def _additions(self) -> Additions:
         unset = self.offset, self.batch_size, self.inner_batch_size, self.repeats, self.history
@@ -117,7 +116,7 @@ class PDA(Solver):
         theta = flatten(state.particles)
         confinement = gibbs_factor(s) / seen.lambda2 * seen.confinement(theta)
         stiffness = self.sampler._curvature_for(state.info["step_size"], theta.shape[1]) / confinement
-        return jnp.minimum(lead(state.memory["residuals"], stiffness, self.sampler.num_steps) * dual_weight(s), 1)
+        return jnp.minimum(lead(state.memory.residuals, stiffness, self.sampler.num_steps) * dual_weight(s), 1)
 
     def _target(self, objective: Objective, seen: Composite, state: State, dual: Array, c: Array) -> Target:
         theta = flatten(state.particles)
@@ -146,7 +145,7 @@ class PDA(Solver):
         if offset is None:
             size = None if first.rows is ... else first.count
             offset = measure_offset(objective, theta, size, key_for(state.seed, Purpose.OFFSET))
-        state = replace(state, chain=chain, offset=jnp.asarray(offset), memory={"residuals": jnp.zeros(2, theta.dtype)})
+        state = replace(state, chain=chain, offset=jnp.asarray(offset), memory=PDAMemory(jnp.zeros(2, theta.dtype)))
         return history.with_slots(state, first, self.history) if self.history else state
 
     def _info(self, state: State) -> dict[str, Array]:
