@@ -33,9 +33,6 @@ class Loss(Outer):
     def slopes(self, z: Array) -> Array:
         return jax.grad(lambda z: self.losses(z).sum())(z)
 
-    def rates(self, dual: Array, z: Array) -> Array:
-        return dual
-
     def bend(self, z: Array) -> Bend:
         return jax.linearize(self.slopes, z)[1]
 

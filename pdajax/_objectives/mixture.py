@@ -134,9 +134,6 @@ class NegativeLog(Outer):
     def slopes(self, z: Array) -> Array:
         return -z
 
-    def rates(self, dual: Array, z: Array) -> Array:
-        return -_bounded_exp(dual + z)
-
     def bend(self, z: Array) -> Bend:
         return lambda change: change
 

@@ -41,10 +41,6 @@ class Outer(abc.ABC):
         """The dual that these predictions ask for: `ℓ′(z)`, in the dual's own coordinates."""
 
     @abc.abstractmethod
-    def rates(self, dual: Array, z: Array) -> Array:
-        """How `E V_g` changes with each prediction. For the slopes, that is how the loss does."""
-
-    @abc.abstractmethod
     def bend(self, z: Array) -> Bend:
         """The map `v ↦ ℓ″(zᵢ)·vᵢ`."""
 

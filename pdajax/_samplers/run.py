@@ -98,7 +98,7 @@ def run(
         curvature = relaxed(curvature, t)
     elif sampler.step_size is None:
         seen = max(count - 1 + closed, 1)
-        keep, curvature = lax.stop_gradient(review(target, first, last, info, seen, pace.damping, curvature, t))
+        keep, curvature = lax.stop_gradient(review(target, first, last, info, seen, curvature, t))
         keep |= ~jnp.isfinite(first.gradient).all()  # no step would be small enough, so let the failure show
         last, velocity = choose(keep, (last, velocity), (first, chain.velocity))
         acceptance = keep.astype(step.dtype)

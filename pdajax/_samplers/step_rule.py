@@ -16,15 +16,13 @@ PROBE_LENGTH = 0.25  # as a share of a typical move, √(τ/Λ)
 SETTLING = 20  # outer steps, in which the potential changes fast and every scan is probed
 UPDATES_PER_PROBE = 20  # after that
 NOISE_MEMORY = 0.9  # one estimate of a variance is rough, so average about ten
+SPARE = 0.1  # of what a step is sure to gain, which its noise may cost
 
 GROWTH = 4.0  # of Λ, when a scan is undone
 SECANT_LIMIT = 2.0  # times Λ: halfway to the curvature at which a step of 1/√Λ diverges
-ERROR_AIM = 0.1  # of the error that undoes a scan. The error goes as Λ^(−3/2), so at that limit Λ must grow by GROWTH
 LARGEST_RISE = 100  # budgets, which is half of the objective's scale: no swing on the way down should cost more
-OVERHEATING = 10  # budgets, at the most: an error's sign is mostly chance, so its mean is well below its size
 NEGLIGIBLE = 0.1  # of the target's budget: motion with less energy is left alone, or a kink would stop it altogether
 RELAXATION = 2.0  # outer steps that Λ takes to fall, at first; later it takes a tenth of the steps so far
-ROUNDING = 16  # units in the last place, of a sum over examples
 
 
 def _thermal_energy(target: Target) -> Array:
@@ -78,7 +76,7 @@ def measure_noise(target: Target, point: Point, chain: Chain, key: Array) -> Cha
     other = target.evaluate(point.theta, key, point.extra).gradient
     variance = row_dots(other - point.gradient, other - point.gradient).mean() / 2
     gain = jnp.maximum(row_dots(other, point.gradient).mean() - variance, 0) / (2 * chain.curvature)
-    noise = variance / (target.budget + ERROR_AIM * gain + jnp.finfo(variance.dtype).tiny)
+    noise = variance / (target.budget + SPARE * gain + jnp.finfo(variance.dtype).tiny)
     return chain._replace(noise=jnp.where(chain.noise > 0, noise + NOISE_MEMORY * (chain.noise - noise), noise))
 
 
@@ -93,40 +91,20 @@ def _secant(target: Target, trip: Trip, count: int, curvature: Array) -> Array:
     return jnp.sqrt(jnp.max(trip.change / (jnp.maximum(trip.length, usual) + jnp.finfo(usual.dtype).tiny)))
 
 
-def _energy_error(target: Target, first: Point, last: Point, trip: Trip) -> Array:
-    """How far the change in `U` is from the work done, for each particle on average."""
-    error = last.value - first.value - trip.work
-    error = jnp.abs(error.mean()) if target.coupled else jnp.abs(error).mean()
-    return jnp.maximum(error - ROUNDING * jnp.finfo(error.dtype).eps * jnp.abs(first.value).mean(), 0)
-
-
-def _rise(target: Target, first: Point, last: Point) -> Array:
-    """The rise in coupled particles' energy."""
-    if not target.coupled:
-        return jnp.zeros((), first.theta.dtype)
-    return last.value - first.value if first.energy is None else last.energy - first.energy
-
-
 def relaxed(curvature: Array, t: Array) -> Array:
     """Λ falls when nothing holds it up, and ever more slowly: a step that follows the state would bias it."""
     return curvature * (1 - 1 / (RELAXATION + t / 10)).astype(curvature.dtype)
 
 
 def review(
-    target: Target, first: Point, last: Point, trip: Trip, count: int, damping: Array, curvature: Array, t: Array
+    target: Target, first: Point, last: Point, trip: Trip, count: int, curvature: Array, t: Array
 ) -> tuple[Array, Array]:
     """Whether to keep `count` moves from `first` to `last`, and the next Λ."""
-    kinetic = curvature * trip.length.mean() / (2 * count)
-    allowed = (_thermal_energy(target) + kinetic) * count**0.5  # errors of either sign add as a random walk
-    secant, error = _secant(target, trip, count, curvature), _energy_error(target, first, last, trip)
-    if target.subsampled:  # both are then mostly noise. The two ends share a subsample, so `_rise` is not
-        secant, error = jnp.zeros_like(secant), jnp.zeros_like(error)
-    sound = _rise(target, first, last) <= allowed + LARGEST_RISE * target.budget
-    keep = sound & (secant <= SECANT_LIMIT * curvature) & (error <= allowed) & jnp.isfinite(last.theta).all()
-    aim = ERROR_AIM * allowed
-    if target.coupled:  # errors heat the particles until friction takes the energy out as fast as they put it in
-        descent = jnp.maximum(kinetic - _thermal_energy(target), 0)
-        aim = jnp.minimum(aim, ERROR_AIM * descent + count * damping * OVERHEATING * target.budget)
-    accurate = curvature * jnp.minimum((error / aim) ** (2 / 3), GROWTH)
-    wanted = jnp.fmax(jnp.maximum(secant, relaxed(curvature, t)), accurate)
-    return keep, jnp.where(keep, wanted, GROWTH * curvature)
+    # A subsampled secant is mostly noise. The two ends share a subsample, so the rise is not.
+    secant = jnp.zeros_like(curvature) if target.subsampled else _secant(target, trip, count, curvature)
+    keep = (secant <= SECANT_LIMIT * curvature) & jnp.isfinite(last.theta).all()
+    if target.coupled:
+        kinetic = curvature * trip.length.mean() / (2 * count)
+        swing = (_thermal_energy(target) + kinetic) * count**0.5  # errors of either sign add as a random walk
+        keep &= last.value - first.value <= swing + LARGEST_RISE * target.budget
+    return keep, jnp.where(keep, jnp.fmax(secant, relaxed(curvature, t)), GROWTH * curvature)

@@ -19,7 +19,6 @@ class Point(NamedTuple):
     value: Array  # U of each particle; or, if they are coupled, one number: their energy
     gradient: Array  # ∇U of each particle
     extra: Any = None  # whatever else the target found there
-    energy: Any = None  # of coupled particles, if `value` only stands in for it
 
 
 class Target(NamedTuple):
@@ -55,7 +54,6 @@ class Trip(NamedTuple):
 
     length: Array  # ‖Δθ‖²
     change: Array  # ‖ΔG‖², with G the gradient
-    work: Array  # ½(G + G′)·Δθ, which is ΔU if U is quadratic
 
 
 def travel(target: Target, start: Point, shift: Array, key: Array) -> tuple[Point, Transport, Trip]:
@@ -63,8 +61,7 @@ def travel(target: Target, start: Point, shift: Array, key: Array) -> tuple[Poin
     theta, transport = target.space.move(start.theta, shift)
     end = target.evaluate(theta, key, start.extra)
     change = end.gradient - transport(start.gradient)
-    work = row_dots(end.gradient - change / 2, transport(shift))
-    return end, transport, Trip(row_dots(shift, shift), row_dots(change, change), work)
+    return end, transport, Trip(row_dots(shift, shift), row_dots(change, change))
 
 
 class Chain(NamedTuple):

@@ -4,27 +4,21 @@ Langevin dynamics takes exponentially long to carry mass over a barrier. A jump 
 more than heat can explain. At equilibrium that all but never happens, so the optimum stays where it is.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from pdajax._base.trees import Scalar, row_dots
-from pdajax._objectives.objective import Objective
+from pdajax._base.trees import Scalar
+from pdajax._objectives.objective import Objective, Potential
 from pdajax._samplers.run import Moved
-from pdajax._samplers.target import Point
-
-# From `Jumps.points` to a second opinion of V at each, and each jump's cost.
-Confirm = Callable[[Array], tuple[Array, Scalar]]
 
 GROUP_SIZE = 32  # particles to each pair that may jump, so that one step moves little of the mass
 MOST_PAIRS = 16  # a pair is weighed against every other
 LARGEST_JOLT = 10  # budgets, which is what the status allows
 JITTER = 1e-3  # of the jump: a copy lands that far short. Exact ones never part at λ₂ = 0, or are infinitely repelled
-FREE_UPDATES = 800  # early on the other particles soon absorb a jump, so its cost is charged only bit by bit
 
 
 @jax.custom_jvp
@@ -60,34 +54,37 @@ class Jumps(NamedTuple):
     points: Array  # the dying particles' positions, and then their births'
 
 
+class Doubts(NamedTuple):
+    """What a jump must overcome.
+
+    Attributes:
+        second_opinion: Another estimate of `V`, which must fall too.
+        outputs: The predictions, at which the jump's own cost is worked out.
+        margin: By which the fall must pass that cost.
+        relief: For a solver whose particles soon make room for a jump: `v ↦` the part of a change in the slopes
+            that is left once they have.
+        budget: With relief, the energy that inexact steps may add.
+    """
+
+    second_opinion: Potential
+    outputs: Any
+    margin: Scalar = 0.0
+    relief: Callable[[Array], Array] | None = None
+    budget: Scalar = 0.0
+
+
 def pair_count(theta: Array) -> int:
     return min(max(len(theta) // GROUP_SIZE, 1), MOST_PAIRS)
 
 
-def explained_by_heat(objective: Objective, pairs: Jumps, gradient: Array) -> Array:
-    """How far, over τ, the highest of `M` potentials may lie above the lowest at equilibrium.
-
-    In one quadratic well `V/τ` is half a chi-squared of `p` degrees, whose extremes lie within `√(p·log M) + log M`
-    of its mean (Laurent and Massart, 2000). A wide well also holds mass above a narrow, deeper, one, by the log of
-    their volumes' ratio. A well's width along each coordinate goes as one over the gradient there.
-    """
-    log_count = math.log(len(gradient))
-    in_one_well = 2 * (math.sqrt(objective.space.dimension * log_count) + log_count)
-    high, low = (jnp.abs(picks @ gradient) for picks in (pairs.dying, pairs.parents))
-    wider = jnp.sum(jnp.where((high > 0) & (low > 0), jnp.log(low / high), 0), axis=1)
-    return in_one_well + jnp.maximum(wider, 0)
-
-
-def choose_pairs(objective: Objective, theta: Array, heights: Array, curvature: Array, count: int, t: Array) -> Jumps:
+def choose_pairs(objective: Objective, theta: Array, heights: Array, count: int, t: Array) -> Jumps:
     """The groups change with the step `t`. Rows are picked by matrix products, which follow any sharding."""
     index = jnp.arange(len(theta))[None]
     member = (index + index // count * (t % count)) % count == jnp.arange(count)[:, None]
     ranked = jnp.where(jnp.concatenate([member, member]), jnp.stack([heights, -heights]).repeat(count, 0), -jnp.inf)
     picks = (index == ranked.argmax(axis=1)[:, None]).astype(theta.dtype)
     high, low = jnp.split(picks @ theta, 2)
-    # However far it has come, a copy must land in its parent's well: it may lose only as small a share of the fall.
-    in_well = jnp.sqrt(JITTER * jnp.abs(falls(picks @ heights)) / (curvature * row_dots(high - low, high - low)))
-    born = objective.space.project(low + lax.stop_gradient(jnp.fmin(in_well, JITTER))[:, None] * (high - low))
+    born = objective.space.project(low + JITTER * (high - low))
     return Jumps(picks[:count], picks[count:], jnp.concatenate([high, born]))
 
 
@@ -106,31 +103,33 @@ def crowding(between: Array, count: int) -> Array:
     return (jnp.diag(between) / 2 + jnp.maximum(jnp.tril(between, -1).sum(axis=1), 0)) / count
 
 
-def crowding_at(objective: Objective, points: Array, outputs: Any, count: int) -> Array:
-    """`crowding`, for the jumps between `Jumps.points`, from the objective's own second variation."""
-    return crowding(falls(falls(objective.second_variation(points, outputs)).T), count)
+def costs(objective: Any, points: Array, doubts: Doubts, count: int) -> Array:
+    """Each jump's `crowding`. With relief it is what lasts, but the jumps may never raise the energy much at once."""
+    if doubts.relief is None:
+        return crowding(falls(falls(objective.second_variation(points, doubts.outputs)).T), count)
+    changes = falls(jnp.moveaxis(objective.change_columns(points, doubts.outputs), -1, 0))
+    bent = jax.vmap(objective.outer.bend(doubts.outputs))(changes)
 
+    def against(answers: Array) -> Array:
+        answers = jax.vmap(objective.outer.weighted)(answers).reshape(len(changes), -1)
+        return crowding(changes.reshape(len(changes), -1) @ answers.T / objective.count, count)
 
-def price(cost: Array, share: Scalar, at_once: Array, updates: Array, budget: Scalar, count: int) -> Array:
-    """What a jump must pay: a `share` of its `cost`, or less early in a run.
-
-    It may never raise the energy by much, though, even before the other particles answer: `at_once` is its cost then.
-    """
-    return jnp.maximum(jnp.minimum(updates / FREE_UPDATES, share) * cost, at_once - count * LARGEST_JOLT * budget)
+    jolt = jnp.cumsum(against(bent)) - count * LARGEST_JOLT * doubts.budget
+    return jnp.maximum(against(jax.vmap(doubts.relief)(bent)), jolt)
 
 
 def birth_death(
-    objective: Objective, moved: Moved, at: Point, temperature: Scalar, confirm: Confirm, count: int, t: Array
+    objective: Objective, moved: Moved, heights: Array, temperature: Scalar, doubts: Doubts, count: int, t: Array
 ) -> Moved:
     """Make up to `count` jumps: those whose fall in `V`, by both opinions, is more than heat and its cost.
 
-    `at` is the first opinion of `V` and `∇V`, at each particle. A copy takes its parent's velocity.
+    `heights` are the first opinion of `V`, at each particle. A copy takes its parent's velocity.
     """
     theta, velocity = moved.theta, moved.chain.velocity
-    pairs = choose_pairs(objective, theta, at.value, moved.chain.curvature, count, t)
-    second_opinion, cost = confirm(pairs.points)
-    fall = jnp.minimum((pairs.dying - pairs.parents) @ at.value, falls(second_opinion))
-    worthwhile = fall - cost > temperature * explained_by_heat(objective, pairs, at.gradient)
+    pairs = choose_pairs(objective, theta, heights, count, t)
+    fall = jnp.minimum((pairs.dying - pairs.parents) @ heights, falls(doubts.second_opinion(pairs.points)[0]))
+    gain = fall - costs(objective, pairs.points, doubts, len(theta)) - doubts.margin
+    worthwhile = gain > temperature * objective.space.thermal_range(len(theta))
     jumping = (pairs.dying * worthwhile[:, None]).T
     jumped, born = jumping.any(axis=1, keepdims=True), jnp.split(pairs.points, 2)[1]
     velocity = jnp.where(jumped, jumping @ objective.space.tangent(born, pairs.parents @ velocity), velocity)

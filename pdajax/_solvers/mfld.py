@@ -16,8 +16,8 @@ from pdajax._objectives.statement import Offers, Statement
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, run
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
-from pdajax._samplers.target import Point, Target, start_chain
-from pdajax._solvers.birth_death import birth_death, crowding_at, pair_count, price, undifferentiated
+from pdajax._samplers.target import Target, start_chain
+from pdajax._solvers.birth_death import Doubts, birth_death, pair_count, undifferentiated
 from pdajax._solvers.solver import BUDGET, Advice, Solver, after_move
 from pdajax._solvers.state import State
 from pdajax._solvers.targets import mean_field_target
@@ -71,23 +71,18 @@ class MFLD(Solver):
         """The averaged dual must agree with `V`, which a passing oscillation may have tilted."""
         batch, theta, exact = self._batch(objective, state.seed, state.step), moved.theta, self._predicts_all(objective)
         if exact and moved.last is not None:
-            now, evals = moved.last.extra._replace(gradient=moved.last.gradient), 0
+            now, evals = moved.last.extra, 0
         else:
             now, evals = batch.field(theta), 1
-        second_opinion, doubt = batch.first_variation(theta), jnp.zeros_like(now.risk)
         if not exact:
             second_opinion = self._batch(objective, state.seed, state.step + 1).first_variation(theta)
-            doubt = BATCH_DOUBT * jnp.std(second_opinion(theta)[0] - now.value)
-        elif state.dual is not None:
-            second_opinion = batch.potential(state.dual)
-
-        def confirm(points: Array) -> tuple[Array, Array]:
-            cost = crowding_at(batch, points, now.outputs, len(theta))
-            updates = state.step * self.sampler.num_steps
-            return second_opinion(points)[0], doubt + price(cost, 1.0, cost, updates, target.budget, len(theta))
-
-        at, moved = Point(theta, now.value, now.gradient), moved._replace(grad_evals=moved.grad_evals + evals)
-        return birth_death(objective, moved, at, target.temperature, confirm, pair_count(theta), state.step)
+            doubts = Doubts(second_opinion, now.outputs, BATCH_DOUBT * jnp.std(second_opinion(theta)[0] - now.value))
+        else:
+            doubts = Doubts(
+                batch.first_variation(theta) if state.dual is None else batch.potential(state.dual), now.outputs
+            )
+        moved = moved._replace(grad_evals=moved.grad_evals + evals)
+        return birth_death(batch, moved, now.value, target.temperature, doubts, pair_count(theta), state.step)
 
     def _annealed(self, state: State, t: Array) -> State:
         anneal = at_step(1 if self.anneal is None else self.anneal, t, state.offset.dtype)

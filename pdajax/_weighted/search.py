@@ -109,11 +109,22 @@ def _per_unit_cost(objective: Objective, potential: Potential, floor: Array) -> 
     return relative
 
 
+def _above_noise(objective: Objective, potential: Potential, network: Weighted) -> Potential:
+    """Far out, `V` may be a difference of large terms. Their rounding is added, so that it never passes for a well."""
+    usual = jnp.where(network.weights > 0, rounding(objective.cancelled(network.theta)), 0).max()
+
+    def raised(theta: Array) -> tuple[Array, Array]:
+        value, gradient = potential(theta)
+        return value + 2 * jnp.maximum(rounding(objective.cancelled(theta)) - usual, 0), gradient
+
+    return raised
+
+
 def search(objective: Objective, region: Region, network: Weighted, carried: Array, count: int, key: Array) -> Found:
     """Descend the particles' first variation from `count` starts, among them those `carried` from the last search."""
     theta, weights, energy = network
     starts, lengths = _draw_starts(region, theta, weights, count, key)
-    potential, wide = objective.first_variation(theta, weights), len(starts[3::8])
+    potential, wide = _above_noise(objective, objective.first_variation(theta, weights), network), len(starts[3::8])
     if (leads := objective.leads(theta, weights, count // 2, subkey(key, 0))) is not None:
         starts = starts.at[1::2].set(follow_leads(leads, region, starts[1::2]).points)
         values = potential(theta)[0]

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
@@ -14,21 +13,19 @@ from pdajax._base.trees import STATIC, flatten
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.statement import Offers, Statement
 from pdajax._samplers.kinetic import KineticLangevin
-from pdajax._samplers.run import Moved, run
+from pdajax._samplers.run import run
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
 from pdajax._samplers.target import start_chain
 from pdajax._solvers.augmented.inertia import root_inertia
 from pdajax._solvers.augmented.softening import Softening, sketch, sketch_rank
 from pdajax._solvers.augmented.target import BELOW_STIFFEST, augmented_target
-from pdajax._solvers.birth_death import birth_death, crowding, falls, pair_count, price, undifferentiated
+from pdajax._solvers.birth_death import Doubts, birth_death, pair_count, undifferentiated
 from pdajax._solvers.memories import AugmentedMemory
 from pdajax._solvers.mfld import MFLD
 from pdajax._solvers.solver import BUDGET, Solver, after_move, require_dual
 from pdajax._solvers.state import State
 
 ABOVE_CONFINEMENT = 5.0  # Λ* over μ. The loss is then met to within a fifth even before the dual has learnt
-RELAXED_SHARE = 1 / 16  # of a jump's cost, that is still there once the other particles have made room for it
-SMALL_JOLT = 4  # budgets. Where no room can be made, jumps go to and fro, and keep about a third of this in the energy
 
 
 @register_dataclass
@@ -71,7 +68,9 @@ class AugmentedPDA(Solver):
         state = replace(state, dual=moved.last.extra.dual)
         moved = moved._replace(theta=moved.theta / root, grad_evals=moved.grad_evals + 1)  # the sketch costs about one
         if self.birth_death:
-            moved = self._jumped(objective, moved._replace(theta=undifferentiated(moved.theta)), soften, budget, t)
+            found, moved = moved.last.extra, moved._replace(theta=undifferentiated(moved.theta))
+            doubts = Doubts(objective.potential(found.dual), found.outputs, relief=soften.__call__, budget=budget)
+            moved = birth_death(objective, moved, found.heights, objective.lambda2, doubts, pair_count(theta), t)
         return self._measured(objective, after_move(objective, state, moved))
 
     def _softening(self, objective: Composite, state: State, budget: Array) -> Softening:
@@ -83,26 +82,6 @@ class AugmentedPDA(Solver):
         least = jnp.maximum(BELOW_STIFFEST * stiffest, ABOVE_CONFINEMENT * objective.confinement(theta))
         # A softened mode's thermal motion adds λ₂/2M, times its curvature over Λ*, to the risk.
         return Softening.of(objective, y, z, least, objective.lambda2 / (2 * len(theta) * budget))
-
-    def _jumped(self, objective: Composite, moved: Moved, soften: Softening, budget: Array, t: Array) -> Moved:
-        """`g` must agree with `ĝ`. Jumps may wait for room only while together they cost little at once."""
-        found, count = moved.last.extra, len(moved.theta)
-
-        def between(changes: Array, answers: Array) -> Array:
-            answers = jax.vmap(objective.outer.weighted)(answers)
-            return changes.reshape(len(changes), -1) @ answers.reshape(len(changes), -1).T / objective.count
-
-        def confirm(points: Array) -> tuple[Array, Array]:
-            changes = falls(jnp.moveaxis(objective.change_columns(points, found.outputs), -1, 0))
-            bent = jax.vmap(soften.bend)(changes)
-            at_once = jnp.cumsum(crowding(between(changes, bent), count))
-            share = jnp.where(at_once < count * SMALL_JOLT * budget, RELAXED_SHARE, 1)
-            softened = crowding(between(changes, jax.vmap(soften.__call__)(bent)), count)
-            cost = price(softened, share, at_once, t * self.sampler.num_steps, budget, count)
-            return objective.potential(found.dual)(points)[0], cost
-
-        at = moved.last._replace(value=found.heights)
-        return birth_death(objective, moved, at, objective.lambda2, confirm, pair_count(moved.theta), t)
 
     def _start(self, objective: Composite, state: State) -> State:
         theta = flatten(state.particles)

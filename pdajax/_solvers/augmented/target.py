@@ -24,18 +24,12 @@ class Found(NamedTuple):
     stiff: Array  # the stiff part of ℓ′ − g; all 0 before the first evaluation
     outputs: Array  # z
     heights: Array  # V with ĝ, at each particle
-    withheld: Array  # the part of the loss's derivative that the particles don't feel
-    unfelt: Array  # its integral along their path
 
 
 def augmented_target(
     objective: Composite, theta: Array, dual: Array, outputs: Array, soften: Softening, root: Array, budget: Array
 ) -> Target:
-    """For the variables `θ·root`.
-
-    The force has no potential. In its place the step rule gets the energy less the work that the particles didn't
-    feel, whose change would equal the force's work if each move were exact.
-    """
+    """For the variables `θ·root`."""
 
     def evaluate(scaled: Array, _: Array, before: Found) -> Point:
         theta = scaled / root
@@ -47,17 +41,14 @@ def augmented_target(
         aim = slopes - soften.spread(stiff - ahead, z)
         heights, gradient = objective.potential(aim)(theta)
 
-        withheld = objective.outer.rates(slopes, z) - objective.outer.rates(aim, z)
-        unfelt = before.unfelt + objective.outer.mean((withheld + before.withheld) * (z - before.outputs)) / 2
         energy = risk + objective.lambda1 * objective.penalties(theta).mean()
-        found = Found(dual, aim, stiff, z, heights, withheld, unfelt)
-        return Point(scaled, energy - unfelt, gradient / root, found, energy)
+        found = Found(dual, aim, stiff, z, heights)
+        return Point(scaled, energy, gradient / root, found)
 
     def average(found: Found, damping: Array) -> Found:
         weight = AVERAGING * jnp.minimum(damping + LEAD * BELOW_STIFFEST, STRONG_DAMPING)
         return found._replace(dual=found.dual + weight * (found.aim - found.dual))
 
-    zero = jnp.zeros_like
-    start = Found(dual, dual, zero(soften.inverse[0]), outputs, 0 * theta[:, 0], zero(outputs), zero(budget))
+    start = Found(dual, dual, jnp.zeros_like(soften.inverse[0]), outputs, 0 * theta[:, 0])
     target = Target(evaluate, objective.space, objective.lambda2, objective.confinement(theta), coupled=True)
     return target._replace(budget=budget, friction=FRICTION, extra=start, adapt=average)

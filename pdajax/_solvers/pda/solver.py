@@ -20,7 +20,7 @@ from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, repeat, run
 from pdajax._samplers.sampler import Sampler, checked_sampler
 from pdajax._samplers.target import Target, start_chain
-from pdajax._solvers.birth_death import birth_death, crowding_at, infinite_under_grad, undifferentiated
+from pdajax._solvers.birth_death import Doubts, birth_death, infinite_under_grad, undifferentiated
 from pdajax._solvers.memories import PDAMemory
 from pdajax._solvers.offset import FRICTION, measure_offset
 from pdajax._solvers.pda import history
@@ -212,11 +212,6 @@ class PDA(Solver):
 
 def _rescued(seen: Composite, moved: Moved, z: Array, t: Array, *, is_wanted: bool) -> Moved:
     """One jump. The dual lags, so `f` alone would go on sending mass after enough has arrived: `ℓ′` must agree."""
-
     moved = moved._replace(theta=undifferentiated(moved.theta)) if is_wanted else moved
-
-    def confirm(points: Array) -> tuple[Array, Array]:
-        cost = crowding_at(seen, points, z, len(moved.theta)) + infinite_under_grad(points)
-        return seen.potential(seen.outer.slopes(z))(points)[0] / seen.lambda2, cost / seen.lambda2
-
-    return birth_death(seen, moved, moved.first, 1.0, confirm, 1, t)
+    doubts = Doubts(seen.potential(seen.outer.slopes(z)), z, infinite_under_grad(moved.theta))
+    return birth_death(seen, moved, seen.lambda2 * moved.first.value, seen.lambda2, doubts, 1, t)
