@@ -3,6 +3,7 @@
 import importlib
 import json
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable
@@ -32,16 +33,18 @@ def regression(rows: int, count: int, inputs: int) -> tuple[pdajax.Problem, Any]
 
 
 def first(call: Callable[[], Any]) -> dict[str, float]:
-    """A function that is traced inside another's trace counts once."""
-    spans: list[tuple[str, float, float]] = []
+    """A function that is traced inside another's trace counts once. Programs that compile side by side each count."""
+    spans: list[tuple[str, float, float, int]] = []
 
     def listen(event: str, start_time: float, end_time: float, **_: Any) -> None:
-        spans.append((event, start_time, end_time))
+        spans.append((event, start_time, end_time, threading.get_ident()))
 
     jax.monitoring.register_event_time_span_listener(listen)
     seconds = timed(call)
-    outermost = [s for s in spans if not any(o[1] <= s[1] and s[2] <= o[2] and o is not s for o in spans)]
-    parts = {name: sum(end - start for e, start, end in outermost if event in e) for name, event in PARTS.items()}
+    outermost = [
+        s for s in spans if not any(o[1] <= s[1] and s[2] <= o[2] and o is not s and o[3] == s[3] for o in spans)
+    ]
+    parts = {name: sum(end - start for e, start, end, _ in outermost if event in e) for name, event in PARTS.items()}
     return {"first": seconds} | parts
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -88,6 +89,16 @@ class compiled:
 
     def __call__(self, *arguments: PyTree, **settings: Any) -> PyTree:
         return self._program(arguments, settings)(*arguments)
+
+    @contextlib.contextmanager
+    def meanwhile(self, *arguments: PyTree) -> Iterator[None]:
+        """Compile for these arguments on another thread, if their shapes are new, while the block runs on this one."""
+        known = self._kept.cache_info().misses
+        program = self._program(arguments, {})
+        with ThreadPoolExecutor(1) as pool:
+            if self._kept.cache_info().misses > known:
+                pool.submit(program.lower(*arguments).compile)  # an error will come again from the call itself
+            yield
 
     def form(self, *arguments: PyTree) -> PyTree:
         """The shapes and dtypes of the results, from a trace that is kept."""

@@ -1,5 +1,6 @@
 """Small operations on pytrees whose leaves are stacked on axis 0."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
@@ -52,7 +53,11 @@ def choose(condition: Array, chosen: T, other: T) -> T:
 
 
 def all_finite(tree: PyTree) -> Array:
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+    """Leaves of one shape share a reduction, as each is a kernel to compile."""
+    by_shape: dict[tuple[int, ...], Array] = {}
+    for leaf in jax.tree.leaves(tree):
+        by_shape[leaf.shape] = by_shape.get(leaf.shape, True) & jnp.isfinite(leaf)
+    return functools.reduce(jnp.logical_and, [flags.all() for flags in by_shape.values()])
 
 
 def working_dtype(particles: PyTree) -> Any:

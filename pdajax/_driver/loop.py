@@ -4,6 +4,7 @@ Under `jit`, `vmap` or `grad` it is one loop of `num_steps`. Otherwise the same 
 length is an argument: so Ctrl-C is heard, the bar needs no callback, and no other `num_steps` or `tolerance` compiles.
 """
 
+import contextlib
 import functools
 import math
 import time
@@ -169,7 +170,8 @@ def _in_blocks(job: Job, state: State, num_steps: int, show: bool, padded: bool)
     with progress.bar(num_steps, show) as update:
         while True:
             began = time.perf_counter()
-            state, trace = _block(state, job.stepping, np.int32(count))
+            with contextlib.nullcontext() if done else look.meanwhile(state, job.problem, tolerance, np.False_):
+                state, trace = _block(state, job.stepping, np.int32(count))
             if _is_traced((state, trace)):
                 return None
             try:
