@@ -12,6 +12,7 @@ from scipy import stats
 import pdajax
 from pdajax import Status
 from pdajax._diagnostics.status import MOST_NOISE, MOST_ROWS, TOLERANCE
+from pdajax._diagnostics.thinning import FEW
 from pdajax.domains import Box, Sphere, Torus
 from support import Held, assert_mean, judged, white
 
@@ -44,6 +45,22 @@ def test_unsettled_is_most_of_the_gap(seed):
     assert status == Status.NOT_CONVERGED or gap < 0.2 * figures.scale
     status, figures = judged(problem, mean + spread * white(random, 4))
     assert status == Status.OK and figures.unsettled < 1e-3 * figures.scale
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_particles_stand_for_many(seed):
+    """They see a shift of them all, and one stray particle, whose energy is its penalty."""
+    random, count = np.random.default_rng(seed), 8 * FEW
+    problem, mean, spread, hessian = ridge(*table(random))
+    cloud, shift = spread * white(random, 4, count), 0.3 * random.normal(size=4)
+    status, figures = judged(problem, mean + cloud)
+    assert status == Status.OK and figures.unsettled + figures.trapped < 0.01 * figures.scale
+    status, figures = judged(problem, mean + cloud + shift)
+    gap = shift @ hessian @ shift / 2
+    assert status == Status.NOT_CONVERGED and abs(figures.unsettled - gap) < 0.01 * figures.scale
+    cloud[random.integers(count), 0] = 100
+    status, figures = judged(problem, mean + cloud - cloud.mean(axis=0))
+    assert status == Status.NOT_CONVERGED and figures.unsettled > 0.5 * problem.lambda1 * 100**2 / count
 
 
 @pytest.mark.parametrize(("times", "plus"), [(1, 2000), (1e3, 0), (1e4, 0)], ids=["year", "wide", "wider"])

@@ -68,6 +68,24 @@ def test_walls_far_away_change_no_verdict(seed):
             assert judged(in_wells(domain=Box(lower=lower, upper=upper)), theta)[0] == expected
 
 
+def height(origin, unit, theta):
+    return wells(origin, unit, theta) + 1e-2 * pull(origin, unit, theta)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_an_empty_lower_well_is_seen_from_any_origin(seed):
+    """The energy is linear, so a third of the mass gains a third of the 0.64 between the wells."""
+    random = np.random.default_rng(seed)
+    unit = np.float32(10 ** random.uniform(-4, 4))
+    origin = np.float32(unit * random.normal() * 100)
+    problem = pdajax.Moments(features=Partial(height, origin, unit), loss=jnp.sum, lambda2=1e-2)
+    floors = np.sort(np.roots([4, 0, -4 + 0.02, 0.3 + 0.02]).real)[[0, 2]]
+    low, high = (origin + unit * (floor + 0.1 * white(random, 1) / (12 * floor**2 - 4) ** 0.5) for floor in floors)
+    status, figures = judged(problem, high)
+    assert status == Status.NOT_MIXED and 0.1 < figures.trapped < 0.64 / 3
+    assert judged(problem, low)[0] == Status.OK
+
+
 def ripple(centre, particles):
     return jnp.mean(1 - jnp.cos(particles - centre))
 
