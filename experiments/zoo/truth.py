@@ -17,6 +17,7 @@ from zoo.parts import PARTICLES, Case
 
 NEIGHBOUR = 6  # A further neighbour gives a less noisy entropy, and a more biased one.
 JITTER = 0.4  # of the grid's spacing: enough to hide the grid from an estimate of the entropy
+FARTHEST, CUTS = 100, 60  # the first ellipsoid's radius; and cuts for each squared dimension, to shrink it by e³⁰
 REDRAWS = 20  # of particles from the optimum itself
 
 
@@ -88,13 +89,31 @@ def _lowest(function: Any, start: np.ndarray, method: str, **options: Any) -> An
     return minimize(flat, start.ravel(), jac=True, method=method, options=options)
 
 
+def _by_ellipsoids(function: Any, size: int) -> tuple[np.ndarray, float]:
+    """The minimum of a convex function, kinks and all: each gradient cuts an ellipsoid that holds it in half."""
+    centre, axes, best = np.zeros(size), FARTHEST * np.eye(size), (np.zeros(size), np.inf)
+    for _ in range(CUTS * size**2):
+        value, gradient = function(centre[None])
+        best = (centre, float(value)) if value < best[1] else best
+        across = axes.T @ np.ravel(gradient)
+        if not np.isfinite(value + across @ across):  # an overflow: the minimum is on the side of the best so far
+            across = axes.T @ (centre - best[0])
+        if not across.any():
+            break
+        across /= np.linalg.norm(across)
+        centre = centre - axes @ across / (size + 1)
+        shrink = 1 - np.sqrt((size - 1) / (size + 1))
+        axes = size / np.sqrt(size**2 - 1) * (axes - shrink * np.outer(axes @ across, across))
+    return best
+
+
 def _of_linear(case: Case, random: np.random.Generator) -> tuple[float, float, np.ndarray]:
     """Only the mean matters to the risk. So the optimum is the prior, moved to the minimiser of a convex function."""
     problem, size = _stated(case), case.start.shape[1]
-    best = _lowest(lambda mean: _energy_and_gradient(problem, mean, None), np.zeros((1, size)), "BFGS", gtol=1e-9)
+    mean, lowest = _by_ellipsoids(lambda mean: _energy_and_gradient(problem, mean, None), size)
     variance = case.problem.lambda2 / (2 * case.problem.lambda1)
-    draws = best.x + np.sqrt(variance) * random.normal(size=(REDRAWS, PARTICLES, size))
-    return best.fun - case.problem.lambda2 * size / 2 * np.log(2 * np.pi * variance), best.fun, draws
+    draws = mean + np.sqrt(variance) * random.normal(size=(REDRAWS, PARTICLES, size))
+    return lowest - case.problem.lambda2 * size / 2 * np.log(2 * np.pi * variance), lowest, draws
 
 
 def _on_a_grid(case: Case, random: np.random.Generator) -> tuple[float, float, np.ndarray]:

@@ -70,12 +70,15 @@ class Descent(NamedTuple):
         # A fall too small for the values to show still shows in the mean of the two gradients.
         by_value, by_gradient = at.value - trial.value, -slope - curvature / 2
         fall = jnp.clip(by_gradient, by_value - at.rounding, by_value + at.rounding)
-        is_lower = jnp.isfinite(fall) & jnp.isfinite(curvature) & (fall > 0)
-        is_curved = is_lower & (curvature > eps * jnp.abs(slope))
+        is_finite = jnp.isfinite(fall) & jnp.isfinite(curvature)
+        is_lower = is_finite & (fall > 0)
+        # A step that went far up an exponential says little about the curvature where it began.
+        is_telling = is_lower | is_finite & (jnp.abs(by_gradient - fall) <= -fall)
+        is_curved = is_telling & (curvature > eps * jnp.abs(slope))
         newest = jnp.stack([v * lax.rsqrt(curvature) for v in (trial.position - at.position, bend)])
         shifted = jnp.concatenate([newest[None], self.pairs[:-1]])
         pairs = jnp.where(jnp.broadcast_to(is_curved, self.pairs.shape), shifted, self.pairs)
-        grown = jnp.minimum(CAUTION * self.trust, jnp.where(is_curved, 1, 1 / eps**2))
+        grown = jnp.where(is_curved, 1, jnp.minimum(CAUTION * self.trust, 1 / eps**2))
         at = jax.tree.map(lambda new, old: jnp.where(is_lower, new, old), trial, at)
         return Descent(at, pairs, jnp.where(is_lower, grown, self.trust / CAUTION)), jnp.where(is_lower, fall, 0)
 
