@@ -46,7 +46,7 @@ def quick_compiling(request, monkeypatch):
     usual, settings = compiler.get_compile_options, OPTIMISED if request.node.get_closest_marker("heavy") else QUICK
 
     def quick(*arguments, env_options_overrides=None, **options):
-        return usual(*arguments, env_options_overrides=settings | (env_options_overrides or {}), **options)
+        return usual(*arguments, env_options_overrides=(env_options_overrides or {}) | settings, **options)
 
     monkeypatch.setattr(compiler, "get_compile_options", quick)
 

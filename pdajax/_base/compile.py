@@ -2,18 +2,24 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 import jax
+import numpy as np
 from jax.sharding import PartitionSpec, auto_axes, use_abstract_mesh
 
 from pdajax._base.trees import PyTree
 
 PER_PARTICLE = {"per_particle": True}  # as a dataclass field's metadata: its arrays have one row for each particle
 KEPT_PROGRAMS = 16  # of each function. One holds some hundred memory maps, and a process may have only 65,530.
+SMALL = 2**16  # numbers in a program's arguments. With so few, compiling takes a hundred times as long as one call
+# XLA's older code generator compiles in 0.4 of the time, to code that can take twice as long. Later JAX lacks it.
+HASTY: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": 1, "xla_backend_optimization_level": 1}
+HASTY = HASTY | {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
 @contextlib.contextmanager
@@ -65,27 +71,36 @@ def _on_any_mesh(body: Callable[..., Any], arguments: PyTree) -> PyTree:
         return automatic(*arguments, out_sharding=jax.tree.map_with_path(spec, results))
 
 
+def is_tracing(tree: PyTree) -> bool:
+    """Whether the caller is being traced. Under `jit` even a new constant is."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((tree, jax.device_put(np.int32(0)))))
+
+
 class compiled:
     """`jax.jit` for a function of positional pytrees and keyword-only static settings.
 
     JAX keeps a program for as long as its function lives. So each set of shapes gets a function of its own, and
-    only the latest few are kept.
+    only the latest few are kept. A function that runs `seldom` is compiled in haste, unless its arguments are large.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self._kept = function, functools.lru_cache(KEPT_PROGRAMS)(self._new_program)
+    def __init__(self, function: Callable[..., Any], *, seldom: bool = False) -> None:
+        self._function, self._seldom = function, seldom
+        self._kept = functools.lru_cache(KEPT_PROGRAMS)(self._new_programs)
 
-    def _new_program(self, structure: Any, shapes: Any, settings: Any) -> Any:
+    def _new_programs(self, structure: Any, shapes: Any, settings: Any) -> tuple[Any, Any]:
         def run(*arguments: PyTree) -> PyTree:
             with _arithmetic():
                 return _on_any_mesh(functools.partial(self._function, **dict(settings)), arguments)
 
         run.__name__ = self._function.__name__
-        return jax.jit(run)
+        return jax.jit(run), jax.jit(run, compiler_options=HASTY)
 
     def _program(self, arguments: PyTree, settings: dict[str, Any]) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
-        return self._kept(structure, tuple(getattr(leaf, "shape", ()) for leaf in leaves), tuple(settings.items()))
+        shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
+        usual, hasty = self._kept(structure, shapes, tuple(settings.items()))
+        is_brief = self._seldom and sum(map(math.prod, shapes)) <= SMALL and jax.default_backend() == "cpu"
+        return hasty if is_brief and not is_tracing(leaves) else usual  # only an outermost program may have options
 
     def __call__(self, *arguments: PyTree, **settings: Any) -> PyTree:
         return self._program(arguments, settings)(*arguments)
@@ -103,3 +118,6 @@ class compiled:
     def form(self, *arguments: PyTree) -> PyTree:
         """The shapes and dtypes of the results, from a trace that is kept."""
         return self._program(arguments, {}).eval_shape(*arguments)
+
+
+compiled_in_haste = functools.partial(compiled, seldom=True)

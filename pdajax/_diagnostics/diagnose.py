@@ -5,14 +5,14 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from pdajax._base.compile import compiled
+from pdajax._base.compile import compiled_in_haste
 from pdajax._diagnostics.snapshot import as_state, verdict
 from pdajax._diagnostics.status import Diagnosis
 from pdajax._objectives.prepare import offers_of, prepare, prepare_dual
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.solution import Solution
 
-_verdict = compiled(verdict)
+_verdict = compiled_in_haste(verdict)
 
 
 def diagnose(problem: Statement, solution: Solution) -> Diagnosis:

@@ -19,7 +19,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.tree_util import register_dataclass
 
-from pdajax._base.compile import compiled
+from pdajax._base.compile import compiled, compiled_in_haste, is_tracing
 from pdajax._base.limits import NUMBERS
 from pdajax._base.status import is_frozen
 from pdajax._base.trees import PyTree, choose
@@ -90,7 +90,7 @@ def _only_if(wanted: Array, change: Callable[[PyTree], PyTree], value: PyTree) -
     return lax.cond(_anywhere(wanted), lambda: choose(wanted, change(value), value), lambda: value)
 
 
-@compiled
+@compiled_in_haste
 def look(state: State, problem: Statement, tolerance: Array, is_last: Array) -> tuple[Array, Array]:
     """Whether the run has met its tolerance, and its status. That is worked out only if it may stop here."""
     state, problem, tolerance = lax.stop_gradient((state, problem, tolerance))
@@ -148,10 +148,6 @@ def _block(state: State, job: Job, count: Array) -> tuple[State, Trace]:
     return lax.fori_loop(0, count, body, (state, _blank(job, state, None)))
 
 
-def _is_traced(tree: PyTree) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
-
-
 def _joined(pieces: list[Trace], num_steps: int, padded: bool) -> Trace:
     done = sum(len(piece["risk"]) for piece in pieces)
     padded &= num_steps * sum(rows[0].size for rows in jax.tree.leaves(pieces[0])) <= NUMBERS.most  # if it froze
@@ -172,7 +168,7 @@ def _in_blocks(job: Job, state: State, num_steps: int, show: bool, padded: bool)
             began = time.perf_counter()
             with contextlib.nullcontext() if done else look.meanwhile(state, job.problem, tolerance, np.False_):
                 state, trace = _block(state, job.stepping, np.int32(count))
-            if _is_traced((state, trace)):
+            if is_tracing((state, trace)):
                 return None
             try:
                 trace = jax.device_get(trace)
@@ -192,8 +188,7 @@ def _in_blocks(job: Job, state: State, num_steps: int, show: bool, padded: bool)
 
 def run(job: Job, state: State, num_steps: int, show: bool, padded: bool) -> tuple[State, Trace]:
     """Take the steps, and give the last state its status. A `padded` trace has a row for the steps not taken too."""
-    # Under `jit` even a new constant is traced. Processes would each time the blocks differently, and must agree.
-    at_once = _is_traced((job, state, jax.device_put(np.int32(0)))) or jax.process_count() > 1
+    at_once = is_tracing((job, state)) or jax.process_count() > 1  # processes would each time the blocks differently
     result = None if at_once else _in_blocks(job, state, num_steps, show, padded)
     result = result or _whole(state, job, num_steps=num_steps, show=show)
     if show:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdajax._base.checks import check_key, validating
-from pdajax._base.compile import compiled
+from pdajax._base.compile import compiled, compiled_in_haste
 from pdajax._base.random import Purpose, key_for, raw_seed
 from pdajax._base.status import Status, is_frozen
 from pdajax._base.trees import PyTree, all_finite, choose, flatten, working_dtype
@@ -175,7 +175,7 @@ def require_dual(solver: Solver, offers: Offers, name: str, *, streams: bool = F
         raise ValueError(f"{own} keeps an average for each example, so it can't take a Stream: use PDA or MFLD.")
 
 
-@compiled
+@compiled_in_haste
 def start(particles: PyTree, problem: Statement, solver: Solver, key: Array) -> State:
     seed = raw_seed(key)
     objective, zero = objective_of(problem, particles), jnp.zeros((), working_dtype(particles))
