@@ -39,7 +39,7 @@ def test_follows_the_particles(explicit):
     np.testing.assert_allclose(solution.predict(PROBLEM.data[0]), single.predict(PROBLEM.data[0]), atol=1e-4)
 
     program = compiled.as_text()
-    assert not re.search(rf"\[(\d+,)*{COUNT}[,\]]", program)
+    assert not re.search(rf"\[(\d+,)*({COUNT}|{COUNT + 1})[,\]]", program)
     inner = re.findall(r'body=%([\w.-]+).*op_name="[^"]*while/body[^"]*".*"known_trip_count":{"n":"7"}', program)
     assert inner and re.search(COLLECTIVE, program)
     assert not any(re.search(COLLECTIVE, reachable(program, name)) for name in inner)

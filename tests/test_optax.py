@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx, serialization
+from flax import serialization
 from flax.training.train_state import TrainState
 from sklearn.linear_model import Ridge
 
@@ -116,26 +116,26 @@ def test_extra_arguments_and_an_empty_partition_are_taken_as_sgd_takes_them():
     np.testing.assert_allclose([move["bias"], move["layer"].dual], [theta - 0.5, theta - 1])
 
 
-class Apart(nnx.Module):
-    def __init__(self, params):
-        self.particles, self.dual = nnx.Param(params.particles), nnx.Param(params.dual)
-
-    def params(self):
-        return Params(self.particles[...], self.dual[...])
-
-
-class Whole(nnx.Module):
-    def __init__(self, params):
-        self.layer = nnx.Param(params)
-
-    def params(self):
-        return self.layer.get_value()
-
-
-@pytest.mark.parametrize("kind", [Apart, Whole])
+@pytest.mark.parametrize("kind", ["Apart", "Whole"])
 def test_in_an_nnx_optimizer(kind):
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # which lags behind the newest JAX
+
+    class Apart(nnx.Module):
+        def __init__(self, params):
+            self.particles, self.dual = nnx.Param(params.particles), nnx.Param(params.dual)
+
+        def params(self):
+            return Params(self.particles[...], self.dual[...])
+
+    class Whole(nnx.Module):
+        def __init__(self, params):
+            self.layer = nnx.Param(params)
+
+        def params(self):
+            return self.layer.get_value()
+
     particles = start(count=64)
-    model = kind(init_params(PROBLEM, particles))
+    model = {"Apart": Apart, "Whole": Whole}[kind](init_params(PROBLEM, particles))
     optimizer = nnx.Optimizer(model, pda(0.02, inner_steps=3, key=KEY), wrt=nnx.Param)
 
     @nnx.jit

@@ -34,6 +34,11 @@ def length(tree: PyTree) -> int:
     return jax.tree.leaves(tree)[0].shape[0]
 
 
+def device_count(tree: PyTree) -> int:
+    """The size of the mesh that it lies on."""
+    return max(jax.typeof(jax.tree.leaves(tree)[0]).sharding.mesh.size, 1)
+
+
 def row_size(tree: PyTree) -> int:
     """How many numbers one row holds, over all the leaves."""
     return sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(tree))

@@ -51,9 +51,13 @@ def _lowest_scout(cloud: Cloud, theta: Array, key: Array) -> Array:
 def gain_by_births(cloud: Cloud, quenched: Array, key: Array) -> Array:
     """The most that an offer gains, beyond what heat lets an empty well be lower by."""
     theta, masses = cloud.space.project(quenched), cloud.masses
-    pool = jnp.concatenate([theta, _lowest_scout(cloud, theta, key)[None]])
+    is_scout = jnp.arange(len(theta) + 1) == len(theta)  # a concatenation would gather sharded particles
+    pool = jnp.where(is_scout[:, None], _lowest_scout(cloud, theta, key)[None], jnp.pad(theta, ((0, 1), (0, 0))))
+    masses = jnp.pad(masses, (0, 1))
     offers = np.r_[0, OFFERS].astype(theta.dtype)
-    energies = jax.vmap(lambda offer: cloud.judge.energy(pool, jnp.append((1 - offer) * masses, offer)))(offers)
+    energies = jax.vmap(lambda offer: cloud.judge.energy(pool, jnp.where(is_scout, offer, (1 - offer) * masses)))(
+        offers
+    )
     price = cloud.guide.lambda2 * cloud.space.thermal_range(len(theta))
     gains = energies[0] - energies - price * offers - rounding(energies[0], cloud.floor)
     return jnp.where(jnp.isfinite(gains), gains, 0).max(initial=0)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from pdajax._base.trees import device_count
 from pdajax._objectives.objective import Objective
 
 FEW = 256  # particles, which give a mean to within a sixteenth of its spread
@@ -26,10 +27,13 @@ class Sample(NamedTuple):
 
 
 def thinned(whole: Sample) -> Sample:
-    """It is left as it is if that would save little, or if the objective can't tell what the few stand for."""
+    """It is left as it is if that would save little, or if the objective can't tell what the few stand for.
+
+    So are particles on several devices, which would have to be gathered to be ranked.
+    """
     guide, judge, theta, weights = whole
     count = len(theta)
-    if count <= 2 * FEW or weights is not None or not guide.can_be_thinned:
+    if count <= 2 * FEW or weights is not None or not guide.is_additive or device_count(guide.like) > 1:
         return whole
     middle = np.linspace(EXTREME, count - EXTREME, FEW - 2 * EXTREME + 1).round().astype(np.int32)
     edges = np.r_[:EXTREME, middle, count - EXTREME + 1 : count + 1]

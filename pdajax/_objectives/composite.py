@@ -65,7 +65,7 @@ class Composite(Objective):
         return self.count > size
 
     @property
-    def can_be_thinned(self) -> bool:
+    def is_additive(self) -> bool:
         return self.features.is_additive
 
     def thinned(self, few: Array, weights: Array, outputs: Array) -> Self:

@@ -82,7 +82,8 @@ class Objective(abc.ABC):
         return False
 
     @property
-    def can_be_thinned(self) -> bool:
+    def is_additive(self) -> bool:
+        """Whether it is a loss of predictions that are plain means over the particles."""
         return False
 
     def thinned(self, few: Array, weights: Array, outputs: Any) -> "Objective":

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdajax._base.trees import PyTree, length, working_dtype
+from pdajax._base.trees import PyTree, device_count, length, working_dtype
 
 Pairwise = Callable[[PyTree, PyTree], Any]
 
@@ -47,8 +47,7 @@ def tile_rows(function: Pairwise, particles: PyTree, rows: PyTree) -> int:
     width = max(
         (math.prod(shape) // (m * n) for shape in _shapes_made(program) if m in shape and n in shape), default=1
     )
-    devices = max(jax.typeof(jax.tree.leaves(particles)[0]).sharding.mesh.size, 1)
-    most = max(TILE_ENTRIES * devices // (length(particles) * max(width, 1)), MIN_TILE_ROWS)
+    most = max(TILE_ENTRIES * device_count(particles) // (length(particles) * max(width, 1)), MIN_TILE_ROWS)
     return UNSPLIT * most if length(rows) <= UNSPLIT * most else most
 
 
