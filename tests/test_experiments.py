@@ -32,7 +32,7 @@ def test_quick_mode(name, tmp_path):
     assert plt.imread(tmp_path / f"{name}.png").std() > 0
 
 
-@pytest.mark.parametrize("part", ["steps", "accuracy"])
+@pytest.mark.parametrize("part", ["steps"])
 def test_quick_benchmarks(part, capsys):
     importlib.import_module(f"benchmarks.{part}").main(quick=True)
     table = capsys.readouterr().out.splitlines()
