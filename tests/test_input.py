@@ -98,7 +98,7 @@ def test_pytrees_of_parameters_and_inputs():
         ({"solver": PDA(rescue=1)}, "rescue must be True or False"),
         ({"solver": pdajax.AugmentedPDA(sampler=MALA())}, "MALA"),
         ({"solver": pdajax.AugmentedPDA(rank=0)}, "rank"),
-        ({"problem": changed(data=STREAM), "solver": pdajax.AugmentedPDA()}, "Stream: use PDA or MFLD"),
+        ({"problem": changed(data=STREAM), "solver": pdajax.EFP()}, "Stream use AugmentedPDA, PDA or MFLD"),
         ({"tolerance": -1}, "tolerance"),
         ({"solver": EFP(step_size=2)}, "at most 1"),
         ({"solver": GradientDescent(step_size=-1)}, "step_size"),

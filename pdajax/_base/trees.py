@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_batching import custom_vmap
 
 PyTree: TypeAlias = Any
 Scalar: TypeAlias = float | Array
@@ -55,6 +56,22 @@ def select(condition: Array, chosen: T, other: T) -> T:
 def choose(condition: Array, chosen: T, other: T) -> T:
     """As `select`, but by a branch, which gives the compiler no code to generate for each leaf."""
     return jax.lax.cond(condition, lambda: chosen, lambda: other)
+
+
+@custom_vmap
+def _anywhere(flag: Array) -> Array:
+    """The flag; or under `vmap`, whether any member has it. A `cond` on this can skip work for a whole sweep."""
+    return flag
+
+
+@_anywhere.def_vmap
+def _in_any_member(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return _anywhere(flags.any()), False
+
+
+def only_if(wanted: Array, change: Callable[[PyTree], PyTree], value: PyTree) -> PyTree:
+    """`change(value)` or `value`. A sweep skips the work if none of its members wants it."""
+    return jax.lax.cond(_anywhere(wanted), lambda: choose(wanted, change(value), value), lambda: value)
 
 
 def all_finite(tree: PyTree) -> Array:

@@ -16,13 +16,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 from jax.tree_util import register_dataclass
 
 from pdajax._base.compile import compiled, compiled_in_haste, is_tracing
 from pdajax._base.limits import NUMBERS
 from pdajax._base.status import is_frozen
-from pdajax._base.trees import PyTree, choose
+from pdajax._base.trees import PyTree, only_if
 from pdajax._diagnostics.snapshot import verdict
 from pdajax._driver import progress
 from pdajax._driver.stopping import ends_stretch, is_level, is_settled, steps_left_in_stretch, watch
@@ -75,34 +74,19 @@ def _step(job: Job, state: State) -> tuple[State, Trace]:
     return watch(job.problem, state), info | extra
 
 
-@custom_vmap
-def _anywhere(flag: Array) -> Array:
-    """The flag; or under `vmap`, whether any member has it. A `cond` on this can skip work for a whole sweep."""
-    return flag
-
-
-@_anywhere.def_vmap
-def _in_any_member(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
-    return _anywhere(flags.any()), False
-
-
-def _only_if(wanted: Array, change: Callable[[PyTree], PyTree], value: PyTree) -> PyTree:
-    return lax.cond(_anywhere(wanted), lambda: choose(wanted, change(value), value), lambda: value)
-
-
 @compiled_in_haste
 def look(state: State, problem: Statement, tolerance: Array, is_last: Array) -> tuple[Array, Array]:
     """Whether the run has met its tolerance, and its status. That is worked out only if it may stop here."""
     state, problem, tolerance = lax.stop_gradient((state, problem, tolerance))
     is_live = ~is_frozen(state.status)
     is_due = is_live & (tolerance > 0) & ends_stretch(state)
-    level = _only_if(is_due, lambda _: is_level(objective_of(problem, state.particles), state, tolerance), False)
+    level = only_if(is_due, lambda _: is_level(objective_of(problem, state.particles), state, tolerance), False)
 
     def judged(_: Any) -> tuple[Array, Array]:
         status, diagnosis = verdict(state, problem)
         return level & is_settled(diagnosis, tolerance), status
 
-    return _only_if(level | (is_live & is_last), judged, (jnp.bool_(False), state.status))
+    return only_if(level | (is_live & is_last), judged, (jnp.bool_(False), state.status))
 
 
 def _blank(job: Job, state: State, rows: int | None) -> Trace:
@@ -128,7 +112,7 @@ def _whole(state: State, job: Job, *, num_steps: int, show: bool) -> tuple[State
 
     def body(index: Array, carry: Any) -> Any:
         """A run that has arrived repeats its last row."""
-        state, row, has_arrived = step(carry[0]) if job.tolerance is None else _only_if(~carry[0][2], step, carry[0])
+        state, row, has_arrived = step(carry[0]) if job.tolerance is None else only_if(~carry[0][2], step, carry[0])
         if show:
             progress.report(index + 1, num_steps, state.info["risk"])
         return (state, row, has_arrived), _written(carry[1], index, row)

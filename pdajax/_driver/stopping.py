@@ -18,6 +18,7 @@ from pdajax._objectives.objective import Objective
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.state import STRETCHES, State
 
+FEW = MOST_ROWS // 2  # examples, which give the scale. The predictions on more may not be up to date
 JITTER = TOLERANCE / 2  # of the scale. Finite steps and jumps can keep this much unsettled, however long the run
 LEARNT = 0.01  # of the scale. A network that gains less than this on a constant may be on a plateau,
 PATIENCE = 10_000  # and is given this many steps to leave it
@@ -60,8 +61,8 @@ def is_level(objective: Objective, state: State, tolerance: Any) -> Array:
     """Whether the energy has changed by less than is allowed, with all that batches could hide, and off any plateau."""
     theta = flatten(state.particles)
     on_batches = state.outputs is not None and objective.is_larger_than(len(state.outputs))
-    is_known = not objective.offers.dual or (state.outputs is not None and not on_batches)
-    seen = objective if is_known else objective.sample(MOST_ROWS // 2, key_for(state.seed, Purpose.VERDICT))
+    is_known = not objective.offers.dual or not (state.outputs is None or on_batches or objective.is_larger_than(FEW))
+    seen = objective if is_known else objective.sample(FEW, key_for(state.seed, Purpose.VERDICT))
     outputs = state.outputs if is_known else seen.measure(theta, state.weights)[1]
     energies, scale = state.record.energies, seen.scale(theta, outputs, state.weights)
     change = jnp.abs(energies[-1] - energies[0]) + (_hidden(seen, outputs, state) if on_batches else 0)

@@ -20,7 +20,7 @@ from pdajax._base.trees import PyTree, length, per_row, take
 from pdajax._objectives.features import Features, Shifted
 from pdajax._objectives.objective import Field, Objective, Potential
 from pdajax._objectives.outer import Outer
-from pdajax._objectives.rows import Rows, random_rows
+from pdajax._objectives.rows import Rows, random_rows, rows_in_turn
 from pdajax._objectives.statement import Statement
 from pdajax._objectives.tiles import map_tiles, scan_tiles, sum_tiles
 
@@ -57,6 +57,9 @@ class Composite(Objective):
 
     def draw(self, size: int | None, key: Array) -> Self:
         return self if size is None or size >= self.count else self.take(random_rows(key, self.count, size))
+
+    def in_turn(self, size: Any, k: Array, key: Array) -> Self:
+        return self.take(rows_in_turn(key, self.count, size, k))
 
     def sample(self, size: int, key: Array) -> Self:
         return self.draw(size, key)

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from pdajax._base.random import subkey
 from pdajax._base.trees import PyTree, cast_like, flatten, unflatten, unwrap
 from pdajax._geometry.space import Space
 from pdajax._objectives.statement import Offers, squared_norm
@@ -72,6 +73,10 @@ class Objective(abc.ABC):
     def draw(self, size: int | None, key: Array) -> "Objective":
         """An unbiased estimate, from one batch of `size` examples. `None` is all of them, or a stream's own size."""
         return self
+
+    def in_turn(self, size: int | None, k: Array, key: Array) -> "Objective":
+        """Batch `k` of a sequence, which `key` fixes, and which repeats examples as seldom as it can."""
+        return self.draw(size, subkey(key, k))
 
     def sample(self, size: int, key: Array) -> "Objective":
         """An estimate from about `size` examples, or all of them, never asking a stream for more than its size."""

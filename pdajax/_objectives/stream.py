@@ -81,6 +81,10 @@ class Streamed(Objective):
     def is_larger_than(self, size: int) -> bool:
         return True
 
+    @property
+    def is_additive(self) -> bool:
+        return True
+
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise ValueError("This needs finite data: replace the Stream by a large sample from it.")
 

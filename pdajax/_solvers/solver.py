@@ -140,6 +140,9 @@ class Solver(abc.ABC):
             info["residual"] = predicted.outer.mean(residual**2) / 2
         return replace(state, outputs=outputs, info=state.info | info)
 
+    def _first_measured(self, objective: Objective, state: State) -> State:
+        return self._measured(objective, state)
+
     def _prepared(self, problem: Statement, particles: PyTree) -> tuple[Any, PyTree, Self]:
         plain = self._as_pytree()
         if getattr(problem, "free_mass", False) and not self._weighs:
@@ -172,7 +175,7 @@ def require_dual(solver: Solver, offers: Offers, name: str, *, streams: bool = F
             f"For this {name}, use MFLD() or GradientDescent(...)."
         )
     if not (offers.finite or streams):
-        raise ValueError(f"{own} keeps an average for each example, so it can't take a Stream: use PDA or MFLD.")
+        raise ValueError(f"{own} keeps an average for each example, so for a Stream use AugmentedPDA, PDA or MFLD.")
 
 
 @compiled_in_haste
@@ -185,7 +188,7 @@ def start(particles: PyTree, problem: Statement, solver: Solver, key: Array) -> 
         info={"step_size": zero, "grad_evals": zero},
         independent=solver._gibbs,
     )
-    state = solver._measured(objective, state)
+    state = solver._first_measured(objective, state)
     if objective.offers.own_dual:
         predicted = solver._predicted(objective, seed, 1)
         first = predicted.outer.first_dual(state.outputs)

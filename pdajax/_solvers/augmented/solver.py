@@ -1,5 +1,6 @@
 """Augmented Particle Dual Averaging."""
 
+import functools
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -9,14 +10,16 @@ from jax.tree_util import register_dataclass
 
 from pdajax._base.checks import check_optional_counts, check_switch
 from pdajax._base.random import Purpose, key_for
-from pdajax._base.trees import STATIC, flatten
+from pdajax._base.trees import STATIC, choose, flatten, only_if
 from pdajax._objectives.composite import Composite
+from pdajax._objectives.objective import Objective
 from pdajax._objectives.statement import Offers, Statement
 from pdajax._samplers.kinetic import KineticLangevin
-from pdajax._samplers.run import run
+from pdajax._samplers.run import Moved, run
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
 from pdajax._samplers.target import start_chain
 from pdajax._solvers.augmented.inertia import root_inertia
+from pdajax._solvers.augmented.opening import fly, is_open, is_sound, next_chain, opened
 from pdajax._solvers.augmented.softening import Softening, sketch, sketch_rank
 from pdajax._solvers.augmented.target import BELOW_STIFFEST, augmented_target
 from pdajax._solvers.birth_death import Doubts, birth_death, pair_count, undifferentiated
@@ -26,6 +29,9 @@ from pdajax._solvers.solver import BUDGET, Solver, after_move, require_dual
 from pdajax._solvers.state import State
 
 ABOVE_CONFINEMENT = 5.0  # Λ* over μ. The loss is then met to within a fifth even before the dual has learnt
+WATCHED = 4096  # examples, which give a risk to within a few per cent. With no more, the opening would save little
+BATCH_SIZE = 256  # a smaller batch takes nearly as long, and a larger one gains less for each example
+UPDATES_PER_MOVE = 10  # of the opening, for each of the sampler's in an outer step
 
 
 @register_dataclass
@@ -36,11 +42,14 @@ class AugmentedPDA(Solver):
         ĝ = g + P·(ℓ′(z, y) − g),   update the particles on V with ĝ for ℓ′,   g ← g + w·(ĝ − g)
 
     `P` is near 1 on most patterns of the predictions, and small on the few that the particles can change fastest.
-    At the optimum `g = ℓ′` whatever `P` is. It takes a `Problem` on finite data, a `Mixture` or `Moments`.
+    At the optimum `g = ℓ′` whatever `P` is. It takes a `Problem`, a `Mixture` or `Moments`.
+
+    On a `Problem` of more than 4,096 examples, or a `Stream`, it opens with cold moves on small batches, and the
+    trace's `risk` is then that of a fixed sample.
 
     Attributes:
         sampler: `KineticLangevin` or `Langevin`. One outer step is `sampler.num_steps` updates, with one `P`.
-        batch_size: Estimate each gradient from this many examples. Their noise then limits the step, so `P` is 1.
+        batch_size: Estimate every gradient from this many examples. `None` is best, unless a pass is too dear.
         rank: How many patterns `P` can soften; at most one for each particle. `None` chooses it from the shapes.
         birth_death: After each outer step, let particles that are trapped in high wells jump onto low ones.
 
@@ -57,6 +66,53 @@ class AugmentedPDA(Solver):
     birth_death: bool = field(default=True, metadata=STATIC)
 
     def _advance(self, objective: Composite, state: State) -> State:
+        if not self._opens(objective):
+            return self._langevin_step(objective, state)
+        was_open = is_open(state.chain)
+        state = only_if(was_open, functools.partial(self._opening_step, objective), state)
+        return only_if(~was_open, lambda state: self._langevin_step(objective, self._awake(objective, state)), state)
+
+    def _opens(self, objective: Objective) -> bool:
+        """A step that the user gave is taken as given, from the first."""
+        is_worthwhile = objective.is_larger_than(self.batch_size or WATCHED)
+        return objective.is_additive and is_worthwhile and self.sampler.step_size is None
+
+    def _opening_step(self, objective: Any, state: State) -> State:
+        size = self.batch_size or (BATCH_SIZE if objective.offers.finite else None)
+        count = UPDATES_PER_MOVE * self.sampler.num_steps
+        t, key = state.step, key_for(state.seed, Purpose.RESTART)
+        flight = fly(objective, flatten(state.particles), state.chain, size, t, count, key)
+        gradients = count * (size / objective.count if self._predicts_all(objective) else 1)
+        state = state if self._predicts_all(objective) else self._track_dual(objective, state)
+        moved = Moved(flight.theta, state.chain, flight.step, gradients, state.record.acceptance, jnp.bool_(False))
+        new = self._watched(objective, after_move(objective, state, moved))
+        before, after = (s.info["risk"] + objective.lambda1 * s.info["regularizer"] for s in (state, new))
+        new = choose(is_sound(flight, before - after), new, state)
+        flight, key = flight._replace(theta=flatten(new.particles)), key_for(state.seed, Purpose.START, t)
+        return replace(new, chain=next_chain(objective, state.chain, flight, before - after, size, key))
+
+    def _watched(self, objective: Any, state: State) -> State:
+        """`_measured`, with the risk on one fixed sample. Predictions on all the examples wait for `_awake`."""
+        risk, z = objective.sample(WATCHED, key_for(state.seed, Purpose.VERDICT)).measure(flatten(state.particles))
+        if self._predicts_all(objective):
+            z = jnp.zeros((objective.count, *z.shape[1:]), z.dtype) if state.outputs is None else state.outputs
+        else:
+            z = self._batch(objective, state.seed, state.step + 1).outputs(flatten(state.particles))
+        return self._measured(objective, state, (risk, z))
+
+    def _first_measured(self, objective: Objective, state: State) -> State:
+        return (self._watched if self._opens(objective) else self._measured)(objective, state)
+
+    def _awake(self, objective: Composite, state: State) -> State:
+        """Before the first Langevin step, the predictions and the dual catch up with the particles."""
+
+        def caught_up(state: State) -> State:
+            z = objective.outputs(flatten(state.particles))
+            return replace(state, outputs=z, dual=jnp.where(state.step > 1, objective.outer.slopes(z), state.dual))
+
+        return only_if(state.chain.curvature == 0, caught_up, state) if self._predicts_all(objective) else state
+
+    def _langevin_step(self, objective: Composite, state: State) -> State:
         if not self._predicts_all(objective):
             plain = MFLD(sampler=self.sampler, batch_size=self.batch_size, birth_death=self.birth_death)
             return plain._advance(objective, state)
@@ -86,6 +142,8 @@ class AugmentedPDA(Solver):
     def _start(self, objective: Composite, state: State) -> State:
         theta = flatten(state.particles)
         chain = start_chain(objective.space, theta, objective.lambda2, key_for(state.seed, Purpose.START))
+        if self._opens(objective):
+            chain = opened(objective, theta, chain, key_for(state.seed, Purpose.SAMPLER))
         if not self._predicts_all(objective):
             return replace(state, chain=chain)
         root = root_inertia(objective, theta, state.outputs, key_for(state.seed, Purpose.OFFSET))
@@ -95,10 +153,10 @@ class AugmentedPDA(Solver):
         return self.batch_size
 
     def _predicts_all(self, objective: Any) -> bool:
-        return self.batch_size is None or self.batch_size >= objective.count
+        return objective.offers.finite and (self.batch_size is None or self.batch_size >= objective.count)
 
     def _check_objective(self, offers: Offers, name: str) -> None:
-        require_dual(self, offers, name)
+        require_dual(self, offers, name, streams=True)
 
     def _checked(self, problem: Statement, dtype: Any) -> Self:
         check_optional_counts(batch_size=self.batch_size, rank=self.rank)

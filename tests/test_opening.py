@@ -1,0 +1,131 @@
+"""`AugmentedPDA` on many examples: the opening on batches, and the Langevin moves that it hands over to."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import pdajax
+import tasks
+from pdajax import AugmentedPDA, Status
+from pdajax._objectives.rows import rows_in_turn
+from pdajax._solvers.augmented.opening import is_open
+from support import KEY, assert_mean, start
+
+FEW = tasks.planar(lambda2=2e-3)[0]
+X, Y = (jnp.asarray(rows, jnp.float32) for rows in FEW.data)
+MANY = replace(FEW, data=(X.repeat(160, axis=0), Y.repeat(160)))  # the same objective, on 5,120 sorted rows
+
+
+def some_rows(key, size):
+    rows = jax.random.randint(key, (size,), 0, len(Y))
+    return X[rows], Y[rows]
+
+
+STREAM = replace(FEW, data=pdajax.Stream(sample=some_rows, batch_size=32))
+
+
+@pytest.mark.parametrize("n", [5000, 2**13, 999_999_937])
+def test_a_cycle_of_batches_meets_each_row_once(n):
+    first = 2**31 - 2000  # where a product of 32 bits would overflow
+    rows = np.ravel(jax.vmap(lambda k: rows_in_turn(KEY, n, 8, k))(first + jnp.arange(1024)))[:n]
+    assert len(set(rows.tolist())) == len(rows) and rows.min() >= 0 and rows.max() < n
+    assert len(set((np.diff(np.int64(rows)) % n).tolist())) == 1
+
+
+@pytest.mark.parametrize(
+    ("problem", "batch_size", "steps"),
+    [(MANY, None, 50), (FEW, 8, 300), (STREAM, None, 300)],
+    ids=["own", "given", "stream"],
+)
+@pytest.mark.heavy
+def test_it_ends_at_the_optimum_with_its_heat(problem, batch_size, steps):
+    solver, exact = AugmentedPDA(batch_size=batch_size), pdajax.quadrature.solve(FEW, like=X[0])
+    state = solver.init(problem, start(FEW, 512), key=KEY)
+    solution = pdajax.resume(problem, solver, state, num_steps=steps)
+    assert is_open(state.chain) and not is_open(solution.state.chain) and solution.status == Status.OK
+    points, mass = exact.points.reshape(-1, 2), exact.mass.ravel()
+    assert_mean(solution.particles, mass @ points)
+    assert_mean((solution.particles - mass @ points) ** 2, mass @ (points - mass @ points) ** 2)
+
+
+def test_it_resumes_exactly_on_both_sides_of_the_handover(tmp_path):
+    problem, solver = replace(MANY, lambda2=1e-7), AugmentedPDA()
+    whole = pdajax.solve(problem, solver, start(FEW, 32), num_steps=24, key=KEY)
+    part = pdajax.solve(problem, solver, start(FEW, 32), num_steps=1, key=KEY)
+    assert is_open(part.state.chain) and not is_open(whole.state.chain)
+    for _ in range(23):
+        pdajax.save(tmp_path / "run.npz", part)
+        part = pdajax.resume(problem, solver, pdajax.load(tmp_path / "run.npz", like=part).state, num_steps=1)
+    np.testing.assert_array_equal(part.particles, whole.particles)
+
+
+def ridge(x, y, lambda1):
+    """A linear neuron's problem, its lowest energy, and the energy of any particles."""
+    problem = pdajax.Problem(neuron=jnp.dot, loss=pdajax.losses.squared, data=(x, y), lambda1=lambda1, lambda2=0.0)
+
+    def energy(particles):
+        particles = np.float64(particles)
+        return np.mean((x @ particles.mean(axis=0) - y) ** 2) / 2 + lambda1 * np.mean(particles**2) * x.shape[1]
+
+    mean = np.linalg.solve(x.T @ x / len(y) + 2 * lambda1 * np.eye(x.shape[1]), x.T @ y / len(y))
+    return problem, energy(mean[None]), energy
+
+
+@pytest.mark.parametrize("units", [1, 1e-4, 1e4, [1, 1, 3e3, 1]], ids=["plain", "small", "large", "one raw"])
+@pytest.mark.heavy
+def test_a_tolerance_stops_it_near_the_closed_form_in_a_few_passes_whatever_the_units(units):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(200_000, 4))
+    y = x @ [1, -1, 0.5, 2] + 0.3 * random.normal(size=len(x))
+    problem, lowest, energy = ridge(x * units, y, 1e-5 * np.min(units) ** 2)
+    particles = np.float32(0.1 * random.normal(size=(16, 4)) / np.min(units))
+    solution = pdajax.solve(problem, AugmentedPDA(), particles, num_steps=200, tolerance=0.01, key=KEY)
+    assert solution.status == Status.OK and energy(solution.particles) < 1.01 * lowest
+    assert solution.trace["grad_evals"][-1] < 10
+
+
+def test_a_sweep_hands_each_member_over_at_its_own_time():
+    def run(lambda2):
+        return pdajax.solve(replace(MANY, lambda2=lambda2), AugmentedPDA(), start(FEW, 32), num_steps=2, key=KEY)
+
+    values = np.float32([1e-9, 0.1])
+    swept = jax.jit(jax.vmap(run))(values)
+    assert is_open(swept.state.chain).tolist() == [True, False]
+    for member, value in enumerate(values):
+        np.testing.assert_allclose(swept.trace["risk"][member], run(value).trace["risk"], rtol=1e-2)
+
+
+def test_it_keeps_to_a_domain_and_heeds_sample_weights():
+    """Only the rows whose target is the first input count, so the best direction is the first axis."""
+    x = np.random.default_rng(0).normal(size=(6000, 3))
+    counts = np.arange(len(x)) % 2
+    problem = replace(ridge(x, np.where(counts, 2 * x[:, 0], -5 * x[:, 1]), 0.0)[0], sample_weight=counts)
+    problem = replace(problem, domain=pdajax.domains.Sphere())
+    solution = pdajax.solve(problem, AugmentedPDA(), start(problem, 32, jnp.zeros(3)), num_steps=10, key=KEY)
+    np.testing.assert_allclose(np.linalg.norm(solution.particles, axis=1), 1, atol=1e-5)
+    assert solution.particles[:, 0].min() > 0.99
+
+
+def test_a_gradient_through_the_opening_is_finite_and_has_the_right_sign():
+    def penalty(lambda1):
+        problem, solver = replace(MANY, lambda1=lambda1, lambda2=1e-6), AugmentedPDA(birth_death=False)
+        return pdajax.solve(problem, solver, start(FEW, 16), num_steps=3, key=KEY).trace["regularizer"][-1]
+
+    assert -np.inf < jax.grad(penalty)(0.01) < 0
+
+
+def negative_log(z, y):
+    return z - y * jnp.log(z)
+
+
+@pytest.mark.heavy
+def test_a_step_that_leaves_the_domain_of_the_loss_is_undone():
+    """The predictions are the mean of the particles, whose best value is that of the targets."""
+    y = np.full(5000, 1e-3)
+    problem = pdajax.Problem(neuron=jnp.dot, loss=negative_log, data=(np.ones((5000, 1)), y), lambda1=0.0, lambda2=0.0)
+    solution = pdajax.solve(problem, AugmentedPDA(), np.ones((16, 1), np.float32), num_steps=100, key=KEY)
+    assert solution.status == Status.OK and np.isfinite(solution.trace["risk"]).all()
+    np.testing.assert_allclose(solution.particles.mean(), 1e-3, rtol=0.05)
