@@ -167,8 +167,16 @@ def _exact(q: Figures, grid: Grid) -> Exact:
     )
 
 
-@jax.enable_x64(True)
-def _on_a_good_grid(
+def _on_a_good_grid(compute: Callable[[Risk, Grid], Figures], *arguments: Any) -> Exact:
+    """On the CPU, as a TPU has no float64."""
+    cpu = jax.local_devices(backend="cpu")[0]
+    with jax.enable_x64(True), jax.default_device(cpu):
+        return _refined(
+            compute, *jax.tree.map(lambda a: jax.device_put(a, cpu) if isinstance(a, jax.Array) else a, arguments)
+        )
+
+
+def _refined(
     compute: Callable[[Risk, Grid], Figures], stated: Statement, like: PyTree, radius: Any, num_points: int | None
 ) -> Exact:
     problem, like, space = _prepared(stated, like)

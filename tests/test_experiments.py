@@ -39,6 +39,11 @@ def test_quick_benchmarks(part, capsys):
     assert len(table) > 2 and len({line.count("|") for line in table}) == 1
 
 
+def test_the_report_on_a_device_finds_the_solvers_right(capsys):
+    importlib.import_module("benchmarks.device").main(quick=True)
+    assert [line.split()[-2] for line in capsys.readouterr().out.splitlines()[2:]] == ["right", "right"]
+
+
 def test_a_heat_map_puts_each_score_at_its_values():
     ax = plt.subplots()[1]
     assert plot.sweep([[1, 2, 3], [4, 5, np.nan]], {"a": [0.1, 0.2], "b": [7, 8, 9]}, ax=ax) is ax

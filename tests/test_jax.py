@@ -14,6 +14,7 @@ import pytest
 
 import pdajax
 from pdajax import PDA, KineticLangevin, Status
+from pdajax._numerics.masses import solve_positive
 from support import KEY, PROBLEM, compilations, short_run, start
 
 X, Y = PROBLEM.data
@@ -32,6 +33,24 @@ def test_lowers_for_accelerators_at_full_precision():
     text = jax.export.export(jax.jit(traced), platforms=["tpu", "cuda"])(*of_size(32, 64)).mlir_module()
     products = re.findall(r"stablehlo.dot_general.*", text)
     assert products and all("HIGHEST" in product for product in products)
+
+
+def lowered(platform, function, *arguments):
+    return jax.export.export(jax.jit(function), platforms=[platform])(*arguments).mlir_module()
+
+
+def test_an_accelerator_passes_over_the_data_in_few_turns():
+    def turns(platform):
+        text = lowered(platform, traced, *of_size(100_000, 4096))
+        return 100_000 / min(map(int, re.findall(r"dynamic_slice.*\(tensor<100000x2xf32>.*-> tensor<(\d+)x", text)))
+
+    assert turns("cuda") == turns("tpu") < 8 < 300 < turns("cpu")
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
+def test_only_a_cpu_solves_for_masses_pivot_by_pivot(platform):
+    text = lowered(platform, solve_positive, np.eye(448, dtype=np.float32), np.ones((448, 2), np.float32))
+    assert text.count("stablehlo.while") == (2 if platform == "cpu" else 0)
 
 
 def test_neither_the_program_nor_its_memory_holds_the_data():

@@ -123,9 +123,11 @@ def negative_log(z, y):
 
 @pytest.mark.heavy
 def test_a_step_that_leaves_the_domain_of_the_loss_is_undone():
-    """The predictions are the mean of the particles, whose best value is that of the targets."""
-    y = np.full(5000, 1e-3)
-    problem = pdajax.Problem(neuron=jnp.dot, loss=negative_log, data=(np.ones((5000, 1)), y), lambda1=0.0, lambda2=0.0)
+    """A Poisson rate, whose best value is the sum of the counts over the sum of the exposures."""
+    random = np.random.default_rng(0)
+    x = random.uniform(1, 2, (5000, 1))
+    y = 1e-3 * x[:, 0] * random.uniform(0.5, 1.5, len(x))
+    problem = pdajax.Problem(neuron=jnp.dot, loss=negative_log, data=(x, y), lambda1=0.0, lambda2=0.0)
     solution = pdajax.solve(problem, AugmentedPDA(), np.ones((16, 1), np.float32), num_steps=100, key=KEY)
-    assert solution.status == Status.OK and np.isfinite(solution.trace["risk"]).all()
-    np.testing.assert_allclose(solution.particles.mean(), 1e-3, rtol=0.05)
+    assert solution.trace["risk"][0] > 1 and solution.status == Status.OK
+    np.testing.assert_allclose(solution.particles.mean(), y.sum() / x.sum(), rtol=0.05)

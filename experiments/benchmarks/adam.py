@@ -91,8 +91,12 @@ def compare(name: str, race: Race, tuned: dict[str, Any]) -> np.ndarray:
     return ratios
 
 
-def main(quick: bool) -> None:
+def report(names: list[str]) -> None:
     tuned, ratios = json.loads(TUNED.read_text()), (f"{peer} ÷ ours" for peer in peers.PEERS)
     header("task", "rows", "ours, s", *ratios, "with compiling, s", "Adam ÷ that", "stops at step", "above the best by")
-    found = [compare(name, Race((TASKS | HELD_BACK)[name]), tuned[name]) for name in (["Tumours"] if quick else tuned)]
+    found = [compare(name, Race((TASKS | HELD_BACK)[name]), tuned[name]) for name in names]
     row("Geometric mean", "", "", *(f"{geometric_mean(column):.2g}" for column in np.transpose(found)), *[""] * 4)
+
+
+def main(quick: bool) -> None:
+    report(["Tumours"] if quick else list(TASKS | HELD_BACK))

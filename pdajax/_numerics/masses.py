@@ -12,10 +12,16 @@ PANEL = 32  # rows eliminated together, so that most of the work is a matrix pro
 
 
 def solve_positive(matrix: Array, right: Array) -> Array:
-    """`matrix⁻¹·right` for a positive definite matrix, by Gauss–Jordan elimination.
+    """`matrix⁻¹·right` for a positive definite matrix."""
+    return lax.platform_dependent(matrix, right, cpu=_by_elimination, default=_by_cholesky)
 
-    LAPACK would do, but its threads spin while they wait for one another: on a busy machine it ran 50 times slower.
-    """
+
+def _by_cholesky(matrix: Array, right: Array) -> Array:
+    return jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(matrix), True), right)
+
+
+def _by_elimination(matrix: Array, right: Array) -> Array:
+    """Gauss–Jordan. LAPACK's threads spin while they wait for one another: on a busy CPU it ran 50 times slower."""
     size, spare = len(matrix), -len(matrix) % PANEL
     padded = jnp.pad(matrix, (0, spare)) + jnp.diag(jnp.arange(size + spare) >= size)
 

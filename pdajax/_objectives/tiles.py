@@ -17,6 +17,7 @@ from pdajax._base.trees import PyTree, device_count, length, working_dtype
 Pairwise = Callable[[PyTree, PyTree], Any]
 
 TILE_ENTRIES = 2**20  # 4 MB of float32: large enough for matrix products, and near the size of a cache
+WIDER = 64  # an accelerator's tiles, over a CPU's: 256 MB. There each turn of a loop is a round trip to the host
 MIN_TILE_ROWS = 16
 UNSPLIT = 4  # tiles: so little data is left whole, as two passes over it can then share their first half
 
@@ -54,10 +55,21 @@ def tile_rows(function: Pairwise, particles: PyTree, rows: PyTree) -> int:
 def scan_tiles(
     function: Callable[[PyTree, Array], tuple[PyTree, PyTree]], rows: PyTree, most: int, zero: PyTree
 ) -> tuple[PyTree, PyTree]:
-    """Add up the first results of `function(tile, fresh)`, and join the second, over runs of at most `most` rows.
+    """Add up the first results of `function(tile, fresh)`, and join the second, over runs of `most` rows.
 
-    The last tile overlaps the one before, rather than be padded. `fresh` is false for the rows counted already.
+    On an accelerator the runs are `WIDER` times as long.
     """
+    if length(rows) <= most:
+        return _scan(function, rows, most, zero)
+    return lax.platform_dependent(
+        cpu=lambda: _scan(function, rows, most, zero), default=lambda: _scan(function, rows, WIDER * most, zero)
+    )
+
+
+def _scan(
+    function: Callable[[PyTree, Array], tuple[PyTree, PyTree]], rows: PyTree, most: int, zero: PyTree
+) -> tuple[PyTree, PyTree]:
+    """The last tile overlaps the one before, rather than be padded. `fresh` is false for the rows counted already."""
     n = length(rows)
     count = -(-n // most)
     size = -(-n // count)

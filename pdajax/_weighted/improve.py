@@ -45,7 +45,8 @@ def _merge_twins(weights: Array, hessian: Array) -> Array:
     sizes = jnp.abs(jnp.diag(hessian))
     near = separations(hessian) < TWINS * jnp.finfo(sizes.dtype).eps * (sizes[:, None] + sizes[None])
     heirs = jnp.argmax(jnp.where(near | jnp.eye(len(weights), dtype=bool), weights[None], -1), axis=1)
-    return jnp.zeros_like(weights).at[heirs].add(weights)
+    # A scatter would add them in any order on a GPU, and a run would not repeat.
+    return jnp.where(heirs[None] == jnp.arange(len(weights))[:, None], weights[None], 0).sum(axis=1)
 
 
 def admit(objective: Objective, old: Weighted, found: Found, key: Array) -> Weighted:

@@ -85,7 +85,7 @@ def fly(objective: Objective, theta: Array, chain: Chain, size: int | None, t: A
         now, rates = jnp.clip(scale + rise, scale / 10, scale), _rates(squares)
         return jnp.nan_to_num(chain.noise * PROMISE * now / jnp.sum(rates * squares), posinf=0.0), rates, now
 
-    def update(carry: tuple[Array, ...], index: Array) -> tuple[tuple[Array, ...], None]:
+    def update(carry: Any, index: Array) -> tuple[Any, None]:
         (theta, lead, squares, rise), so_far = carry, index.astype(done.dtype)
         k = done + so_far
         field = objective.in_turn(size, (t - 1) * count + index, subkey(key, 0)).field(

@@ -82,7 +82,7 @@ class AugmentedPDA(Solver):
         count = UPDATES_PER_MOVE * self.sampler.num_steps
         t, key = state.step, key_for(state.seed, Purpose.RESTART)
         flight = fly(objective, flatten(state.particles), state.chain, size, t, count, key)
-        gradients = count * (size / objective.count if self._predicts_all(objective) else 1)
+        gradients: Any = count * (size / objective.count if self._predicts_all(objective) else 1)
         state = state if self._predicts_all(objective) else self._track_dual(objective, state)
         moved = Moved(flight.theta, state.chain, flight.step, gradients, state.record.acceptance, jnp.bool_(False))
         new = self._watched(objective, after_move(objective, state, moved))
@@ -137,7 +137,8 @@ class AugmentedPDA(Solver):
             stiffest = self.sampler._curvature_for(at_step(step, state.step, theta.dtype), theta.shape[1])
         least = jnp.maximum(BELOW_STIFFEST * stiffest, ABOVE_CONFINEMENT * objective.confinement(theta))
         # A softened mode's thermal motion adds λ₂/2M, times its curvature over Λ*, to the risk.
-        return Softening.of(objective, y, z, least, objective.lambda2 / (2 * len(theta) * budget))
+        share = jnp.where(objective.lambda2 > 0, objective.lambda2 / (2 * len(theta) * budget), 0)
+        return Softening.of(objective, y, z, least, share)
 
     def _start(self, objective: Composite, state: State) -> State:
         theta = flatten(state.particles)
