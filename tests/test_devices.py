@@ -1,10 +1,11 @@
-"""Sharded particles, in one process and in two."""
+"""Sharded particles and rows, in one process and in two."""
 
 import os
 import re
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -12,7 +13,8 @@ import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import pdajax
-from support import PROBLEM, ROOT, blocks, short_run, start
+from pdajax._objectives import tiles
+from support import KEY, PROBLEM, ROOT, blocks, short_run, start
 
 COUNT = 1148  # a size that nothing else in the program has
 COLLECTIVE = r"all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter"
@@ -45,10 +47,31 @@ def test_follows_the_particles(explicit):
     assert not any(re.search(COLLECTIVE, reachable(program, name)) for name in inner)
 
 
+def network(x):
+    return replace(PROBLEM, data=(x, jax.numpy.tanh(x[:, 0])), lambda2=1e-4)
+
+
+def mixture(x):
+    return pdajax.Mixture(log_likelihood=lambda mean, x: -((mean - x) ** 2).sum() / 2, data=x, lambda2=1e-2)
+
+
+@pytest.mark.parametrize(("stated", "shape", "explicit"), [(network, (2, 2), True), (mixture, (4, 1), False)])
+def test_rows_stay_on_their_devices(stated, shape, explicit, monkeypatch):
+    monkeypatch.setattr(tiles, "TILE_ENTRIES", 2**14)  # so that these rows are many tiles
+    count, names = 20_012, ("rows", "particles")
+    mesh = jax.make_mesh(shape, names) if explicit else Mesh(np.reshape(jax.devices(), shape), names)
+    plain = np.float32(np.random.default_rng(0).normal(size=(count, 2))), np.asarray(start(count=32))
+    sharded = [jax.device_put(a, NamedSharding(mesh, PartitionSpec(n))) for a, n in zip(plain, names, strict=True)]
+    run = jax.jit(lambda x, theta: pdajax.solve(stated(x), pdajax.AugmentedPDA(), theta, num_steps=2, key=KEY))
+    compiled = run.lower(*sharded).compile()
+    assert not re.search(rf"\[(\d+,)*{count}[,\]]", compiled.as_text())
+    np.testing.assert_allclose(compiled(*sharded).particles, run(*plain).particles, atol=1e-3)
+
+
 def test_two_processes(tmp_path, monkeypatch):
-    """The manual's script solves, saves, loads, resumes and saves again."""
+    """The manual's script solves, saves, loads, resumes and saves again. Then each process loads only its own rows."""
     monkeypatch.chdir(tmp_path)
-    (launch,), (script,) = (blocks(ROOT / "docs/devices.md", name) for name in ('python title="launch"', "python"))
+    launch, script = ("".join(blocks(ROOT / "docs/devices.md", name)) for name in ('python title="launch"', "python"))
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         command = [sys.executable, "-c", launch + script, f"127.0.0.1:{free.getsockname()[1]}", "2"]
@@ -59,7 +82,10 @@ def test_two_processes(tmp_path, monkeypatch):
     finally:
         for process in processes:
             process.kill()
-    together, alone = pdajax.load("run.npz"), {}
+    together, by_rows, alone = pdajax.load("run.npz"), pdajax.load("rows.npz"), {}
     exec(script, alone)
     assert together["state"]["step"] == 10
     np.testing.assert_allclose(together["particles"], alone["solution"].particles, atol=1e-3)
+    whole = replace(alone["problem"], data=(alone["x"], alone["y"]))
+    single = pdajax.solve(whole, pdajax.MFLD(), alone["particles"], num_steps=3, key=jax.random.key(2))
+    np.testing.assert_allclose(by_rows["particles"], single.particles, atol=1e-3)

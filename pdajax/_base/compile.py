@@ -15,6 +15,7 @@ from jax.sharding import PartitionSpec, auto_axes, use_abstract_mesh
 from pdajax._base.trees import PyTree
 
 PER_PARTICLE = {"per_particle": True}  # as a dataclass field's metadata: its arrays have one row for each particle
+PER_EXAMPLE = PER_PARTICLE  # or for each example. Either follows the argument that is as long
 KEPT_PROGRAMS = 16  # of each function. One holds some hundred memory maps, and a process may have only 65,530.
 SMALL = 2**16  # numbers in a program's arguments. With so few, compiling takes a hundred times as long as one call
 # XLA's older code generator compiles in 0.4 of the time, to code that can take twice as long. Later JAX lacks it.
@@ -53,20 +54,20 @@ def _is_per_particle(tree: PyTree, path: Any) -> bool:
 def _on_any_mesh(body: Callable[..., Any], arguments: PyTree) -> PyTree:
     """Explicit axes refuse a sum over the sharded axis, so on such a mesh the compiler is left to shard the body.
 
-    Results that are declared per particle come back sharded like the first sharded argument, and the rest replicated.
+    Results that are declared per particle or example come back sharded like an argument of their length, and the
+    rest replicated.
     """
     types = [jax.typeof(leaf) for leaf in jax.tree.leaves(arguments)]
     explicit = [t for t in types if t.sharding.mesh.explicit_axes]
     if not explicit:
         return body(*arguments)
-    split = next((t for t in explicit if t.ndim and t.sharding.spec[0]), explicit[0])
-    with use_abstract_mesh(split.sharding.mesh):
+    splits = {t.shape[:1]: t.sharding.spec[:1] for t in reversed(explicit) if t.ndim and t.sharding.spec[0]}
+    with use_abstract_mesh(explicit[0].sharding.mesh):
         automatic = auto_axes(jax.jit(body))
         results = jax.eval_shape(functools.partial(automatic, out_sharding=PartitionSpec()), *arguments)
 
         def spec(path: Any, result: Any) -> PartitionSpec:
-            follows = _is_per_particle(results, path) and result.shape[:1] == split.shape[:1]
-            return PartitionSpec(*split.sharding.spec[:1]) if follows else PartitionSpec()
+            return PartitionSpec(*splits.get(result.shape[:1], ()) if _is_per_particle(results, path) else ())
 
         return automatic(*arguments, out_sharding=jax.tree.map_with_path(spec, results))
 

@@ -69,22 +69,34 @@ def scan_tiles(
 def _scan(
     function: Callable[[PyTree, Array], tuple[PyTree, PyTree]], rows: PyTree, most: int, zero: PyTree
 ) -> tuple[PyTree, PyTree]:
-    """The last tile overlaps the one before, rather than be padded. `fresh` is false for the rows counted already."""
-    n = length(rows)
-    count = -(-n // most)
+    """The last tile overlaps the one before, rather than be padded. `fresh` is false for the rows counted already.
+
+    Rows on several devices are cut into as many parts, and a tile is the same run of each: so none leaves its device.
+    """
+    if length(rows) <= most:
+        return function(rows, jnp.ones(length(rows), bool))
+    parts = math.gcd(device_count(rows), length(rows))
+    n = length(rows) // parts
+    count = -(-length(rows) // most)
     size = -(-n // count)
-    if count == 1:
-        return function(rows, jnp.ones(n, bool))
+    count = -(-n // size)
+
+    def split(leaf: Array) -> Array:
+        return leaf.reshape(parts, -1, *leaf.shape[1:])
 
     @jax.checkpoint  # or a gradient through this would keep every tile
     def add(total: PyTree, first: Array) -> tuple[PyTree, PyTree]:
         start = jnp.minimum(first, n - size)
-        tile = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size), rows)
-        term, mapped = function(tile, start + jnp.arange(size) >= first)
-        return jax.tree.map(jnp.add, total, term), mapped
+        tile = jax.tree.map(
+            lambda leaf: lax.collapse(lax.dynamic_slice_in_dim(split(leaf), start, size, 1), 0, 2), rows
+        )
+        term, mapped = function(tile, jnp.tile(start + jnp.arange(size) >= first, parts))
+        return jax.tree.map(jnp.add, total, term), jax.tree.map(split, mapped)
 
     def join(tiles: Array) -> Array:
-        return jnp.concatenate([tiles[:-1].reshape(-1, *tiles.shape[2:]), tiles[-1, count * size - n :]])
+        tiles = jnp.moveaxis(tiles, 1, 0)
+        whole, rest = lax.collapse(tiles[:, :-1], 1, 3), tiles[:, -1, count * size - n :]
+        return lax.collapse(jnp.concatenate([whole, rest], axis=1), 0, 2)
 
     total, tiles = lax.scan(add, zero, jnp.arange(count) * size)
     return total, jax.tree.map(join, tiles)

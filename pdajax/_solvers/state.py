@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._base.compile import PER_PARTICLE
+from pdajax._base.compile import PER_EXAMPLE, PER_PARTICLE
 from pdajax._base.status import Status
 from pdajax._base.trees import STATIC, PyTree, working_dtype
 from pdajax._solvers.memories import EFPMemory, from_fields
@@ -36,13 +36,13 @@ class State:
     """Plain arrays only, so that it can be saved. These names are the keys of a checkpoint: see `_io.migrations`."""
 
     particles: PyTree = field(metadata=PER_PARTICLE)
-    dual: Any  # g; on a stream, one entry for each slot of PDA's history; or None
+    dual: Any = field(metadata=PER_EXAMPLE)  # g; on a stream, one entry for each slot of PDA's history; or None
     step: Array  # outer steps completed
     status: Array
     seed: Array
     offset: Array  # t₀
     chain: Any  # the sampler's memory, if there is a sampler
-    outputs: Any  # the predictions on every example or, if that costs too much, on the next step's batch; or None
+    outputs: Any = field(metadata=PER_EXAMPLE)  # predictions on every example, or on the next step's batch; or None
     info: dict[str, Array]  # the trace's row for this state
     memory: Any  # one of `memories`, or None
     record: Record
