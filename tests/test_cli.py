@@ -239,3 +239,16 @@ def test_certifying_is_skipped_where_it_would_outlast_a_few_fits(capsys, monkeyp
     path = write(SMALL.removeprefix("certify = false") + LAMBDA)
     assert main(["run", path, "--data", str(SHOPS), "--target", "rent", "--out", "r"]) == 0
     assert "bound: skipped" in capsys.readouterr().out and metrics("r")["bound"] is None
+
+
+@pytest.mark.heavy
+def test_the_final_figures_of_a_large_table_count_every_row():
+    x = np.random.default_rng(0).normal(size=(20_000, 3))
+    table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": np.sin(x[:, 0]) + x[:, 1] + x[:, 2] / 2})
+    table.to_csv("t.csv", index=False)
+    assert main(["run", write(SMALL + "[solver]\nnum_steps = 3"), "--data", "t.csv", "--target", "y"]) == 0
+    assert main(["predict", "runs/c-1", "t.csv", "--out", "p.csv"]) == 0
+    found, errors = metrics("runs/c-1"), (pd.read_csv("p.csv").iloc[:, -1] - table.y) ** 2
+    train, test = (pdajax.load("runs/c-1/rows.npz")[part] for part in ("train", "test"))
+    assert found["test_r2"] == pytest.approx(1 - errors[test].mean() / table.y[test].var(ddof=0), abs=1e-4)
+    assert found["risk"] == pytest.approx(errors[train].mean() / table.y[train].var(ddof=0) / 2, abs=1e-4)

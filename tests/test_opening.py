@@ -11,7 +11,6 @@ import pdajax
 import tasks
 from pdajax import AugmentedPDA, Status
 from pdajax._objectives.rows import rows_in_turn
-from pdajax._solvers.augmented.opening import is_open
 from support import KEY, assert_mean, start
 
 FEW = tasks.planar(lambda2=2e-3)[0]
@@ -45,7 +44,7 @@ def test_it_ends_at_the_optimum_with_its_heat(problem, batch_size, steps):
     solver, exact = AugmentedPDA(batch_size=batch_size), pdajax.quadrature.solve(FEW, like=X[0])
     state = solver.init(problem, start(FEW, 512), key=KEY)
     solution = pdajax.resume(problem, solver, state, num_steps=steps)
-    assert is_open(state.chain) and not is_open(solution.state.chain) and solution.status == Status.OK
+    assert state.is_opening and not solution.state.is_opening and solution.status == Status.OK
     points, mass = exact.points.reshape(-1, 2), exact.mass.ravel()
     assert_mean(solution.particles, mass @ points)
     assert_mean((solution.particles - mass @ points) ** 2, mass @ (points - mass @ points) ** 2)
@@ -55,7 +54,7 @@ def test_it_resumes_exactly_on_both_sides_of_the_handover(tmp_path):
     problem, solver = replace(MANY, lambda2=1e-7), AugmentedPDA()
     whole = pdajax.solve(problem, solver, start(FEW, 32), num_steps=24, key=KEY)
     part = pdajax.solve(problem, solver, start(FEW, 32), num_steps=1, key=KEY)
-    assert is_open(part.state.chain) and not is_open(whole.state.chain)
+    assert part.state.is_opening and not whole.state.is_opening
     for _ in range(23):
         pdajax.save(tmp_path / "run.npz", part)
         part = pdajax.resume(problem, solver, pdajax.load(tmp_path / "run.npz", like=part).state, num_steps=1)
@@ -93,7 +92,7 @@ def test_a_sweep_hands_each_member_over_at_its_own_time():
 
     values = np.float32([1e-9, 0.1])
     swept = jax.jit(jax.vmap(run))(values)
-    assert is_open(swept.state.chain).tolist() == [True, False]
+    assert swept.state.is_opening.tolist() == [True, False]
     for member, value in enumerate(values):
         np.testing.assert_allclose(swept.trace["risk"][member], run(value).trace["risk"], rtol=1e-2)
 
@@ -131,3 +130,18 @@ def test_a_step_that_leaves_the_domain_of_the_loss_is_undone():
     solution = pdajax.solve(problem, AugmentedPDA(), np.ones((16, 1), np.float32), num_steps=100, key=KEY)
     assert solution.trace["risk"][0] > 1 and solution.status == Status.OK
     np.testing.assert_allclose(solution.particles.mean(), y.sum() / x.sum(), rtol=0.05)
+
+
+def noisy_line(key, size):
+    normal = jax.random.normal(key, (size, 3))
+    return normal[:, 1:], normal @ jnp.array([1.0, 2.0, -1.0])
+
+
+@pytest.mark.heavy
+def test_a_tolerance_stops_it_on_a_stream():
+    """The energy is `(1 + ‖E θ − (2, −1)‖²)/2`."""
+    stream = pdajax.Stream(sample=noisy_line, batch_size=64)
+    problem = pdajax.Problem(neuron=jnp.dot, loss=pdajax.losses.squared, data=stream, lambda1=0.0, lambda2=0.0)
+    solution = pdajax.solve(problem, AugmentedPDA(), start(FEW, 16), num_steps=200, tolerance=0.01, key=KEY)
+    assert solution.status == Status.OK and solution.state.step < 50
+    assert np.sum((np.mean(solution.particles, axis=0) - np.array([2, -1])) ** 2) < 0.01

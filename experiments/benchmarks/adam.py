@@ -19,7 +19,7 @@ from benchmarks.measure import geometric_mean, header, once, row, seconds
 
 MARGIN, PARTICLES, SEEDS = 0.02, 128, 3
 STEPS = 200  # the most of ours, as in the estimators
-TOLERANCE = 0.01  # theirs too
+TOLERANCE = 0.01  # the README's
 TUNED = Path(__file__).with_name("tuned.json")
 TASKS = {
     "Tumours": tasks.tumours,

@@ -1,5 +1,6 @@
 """How time and memory grow with the examples and the particles."""
 
+import functools
 import multiprocessing
 import resource
 import sys
@@ -11,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 import pdajax
+import tasks
 from benchmarks.measure import header, random_problem, row, seconds
 
 
@@ -24,6 +26,20 @@ def step_time(solver: Any, examples: int, particles: int, steps: int) -> float:
         rounds=2,
     )
     return 1e3 * (long - short) / (2 * steps)
+
+
+def growth(sizes: list[int]) -> None:
+    """A whole run on the Friedman task. Its memory is what the compiled program takes beyond its arguments."""
+    header("examples", "steps", "seconds", "MB beyond the data")
+    run = jax.jit(functools.partial(pdajax.solve, num_steps=200, tolerance=0.01, key=jax.random.key(0)))
+    for size in sizes:
+        problem, like = tasks.large_friedman(size)
+        start = pdajax.init_particles(problem, like=like, num_particles=128, key=jax.random.key(1))
+        arguments = jax.device_put((problem, pdajax.AugmentedPDA(), start))
+        program = run.lower(*arguments).compile()
+        memory: Any = program.memory_analysis()
+        megabytes = (memory.temp_size_in_bytes + memory.output_size_in_bytes) / 2**20
+        row(size, int(program(*arguments).state.step), *seconds(functools.partial(program, *arguments)), megabytes)
 
 
 def _peak() -> float:
@@ -62,3 +78,5 @@ def main(quick: bool) -> None:
     cases += [("PDA, both batch sizes 64", batched, n * unit, 256, 50) for n in (10, 1000)]
     for name, solver, examples, particles, steps in cases[:1] if quick else cases:
         row(name, examples, particles, step_time(solver, examples, particles, steps))
+    print()
+    growth([200] if quick else [100_000, 1_000_000, 10_000_000])

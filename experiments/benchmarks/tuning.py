@@ -12,7 +12,7 @@ from benchmarks.adam import HELD_BACK, MARGIN, SEEDS, STEPS, TASKS, TOLERANCE, T
 from benchmarks.measure import header, row, seconds
 from benchmarks.peers import Setting
 
-RATES, BATCH_SIZES = (0.3, 0.1, 0.03, 0.01), (128, 512, 2048)
+RATES, BATCH_SIZES = (1.0, 0.3, 0.1, 0.03, 0.01), (128, 256, 512, 2048)
 LENGTHS = np.round(32 * 2 ** np.arange(0, 12, 0.5)).astype(int)
 USUAL_LONG, LONG = 3_000_000, {"MNIST": 750_000}  # rows in a long run
 LONGER = 4  # times, that the best of the long runs is then taken
@@ -56,7 +56,7 @@ def tune(name: str, race: Race) -> dict[str, Any]:
     ends = {peer: long_runs(race, peer, list(costs), LONG.get(name, USUAL_LONG)) for peer in peers.PEERS}
     ours = race.energy(race.ours(STEPS, tolerance=TOLERANCE / 10).particles)
     lowest = [min(energies.values()) for energies in ends.values()]
-    best = min(ours, *lowest)
+    best = min(ours, *lowest, json.loads(TUNED.read_text()).get(name, {}).get("best", np.inf))
     found = {peer: soonest(race, peer, ends[peer], costs, (1 + MARGIN) * best) for peer in ends}
     row(name, f"{best:.4g}", *(f"{end / best - 1:.1%}" for end in (ours, *lowest)), *found.values())
     return {"best": best, **found}

@@ -83,9 +83,10 @@ def certify(problem: Statement, solution: Any, *, key: Array, num_steps: int = 1
         problem, particles = prepare(problem, solution.particles, gibbs=True)
         if length(particles) < 4:
             raise ValueError(f"A standard error needs at least 4 particles, got {length(particles)}.")
-        if (dual := getattr(solution.state, "dual", None)) is None:
-            dual = own_dual(particles, problem, masses(getattr(solution, "weights", None), particles))
-        dual = prepare_dual(problem, particles, dual)
+        dual = own_dual(particles, problem, masses(getattr(solution, "weights", None), particles))
+        if (kept := getattr(solution.state, "dual", None)) is not None:
+            is_stale = getattr(solution.state, "is_opening", False)
+            dual = jnp.where(is_stale, dual, prepare_dual(problem, particles, kept))
     return _certify(particles, problem, dual, raw_seed(key), -(-num_steps // (2 * ROUND)), is_valid())
 
 

@@ -16,6 +16,7 @@ from pdajax._cli.certificates import certify
 from pdajax._cli.config import Config
 from pdajax._cli.dataset import Dataset
 from pdajax._cli.terminal import say, warn
+from pdajax._cli.train import last_figures
 
 
 def _draw(solution: pdajax.Solution, score_name: str, lower_bound: float | None, path: Path) -> None:
@@ -55,17 +56,18 @@ def report(
 ) -> None:
     status, steps, trace = pdajax.Status(int(solution.status)), int(solution.state.step), solution.trace
     trace = trace | {"energy": trace["risk"] + float(problem.lambda1) * trace["regularizer"]}
-    say(f"test {dataset.score_name}: {trace['test_score'][-1]:.4f}")
+    last = last_figures(dataset, problem, solution)
+    say(f"test {dataset.score_name}: {last['test_score']:.4f}")
     baseline = _majority(dataset) if dataset.classes else {}
     say(f"status: {status.name}")
     if status != pdajax.Status.OK:
         warn(explain(status, steps, remedies(config, folder)))
     diagnosis = None if status == pdajax.Status.DIVERGED else _diagnose(config, problem, solution)
-    say(f"energy: {trace['energy'][-1]:.4g}, the training loss plus the penalty on large weights")
+    say(f"energy: {last['energy']:.4g}, the training loss plus the penalty on large weights")
 
     findings = certify(config, dataset, problem, solution)
     figures = {"certificate": None} | {name: finding.figures for name, finding in findings.items()}
-    last = {name: files.finite(values[-1]) for name, values in trace.items()}
+    last = {name: files.finite(value) for name, value in last.items()}
     outcome = {"task": dataset.task, f"test_{dataset.score_name}": last["test_score"], "status": status.name}
     details = {"steps": steps, **last, "diagnosis": diagnosis, **figures, "sweep_winner": winner}
     with files.unless_in_use():

@@ -1,5 +1,6 @@
 """Training a stretch at a time, with a checkpoint after each."""
 
+import functools
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from tqdm import tqdm
 
 import pdajax
 from pdajax._base.status import is_frozen
-from pdajax._base.trees import PyTree
+from pdajax._base.trees import PyTree, take
 from pdajax._cli import folder as files
 from pdajax._cli.build import keys_of
 from pdajax._cli.config import Config
@@ -20,6 +21,7 @@ from pdajax._tabular.encoding import Targets
 from pdajax._tabular.model import score
 
 LONGEST_STRETCH = 10_000  # steps. A stretch's trace has a row for each, even if the run stops at the first
+WATCHED = 4096  # test rows, that are scored after every step. More would take longer than a step on batches
 
 
 def _test_metrics(targets: Targets) -> Any:
@@ -37,6 +39,17 @@ def _extended(before: pdajax.Solution, more: pdajax.Solution) -> pdajax.Solution
     if before.trace:  # which lacks any entry that is newer than the release that saved it
         trace = {name: np.concatenate([values, trace[name]]) for name, values in before.trace.items()}
     return replace(more, trace=trace)
+
+
+def last_figures(dataset: Dataset, problem: pdajax.Problem, solution: pdajax.Solution) -> dict[str, Any]:
+    """The trace's last row, with what it knows only of a sample worked out on all the rows."""
+    last = {name: values[-1] for name, values in solution.trace.items()}
+    scored = functools.partial(score, dataset.targets, problem.neuron, solution.particles)
+    if len(dataset.test.y) > WATCHED:
+        last["test_score"], last["test_risk"] = scored(*dataset.test)
+    if solution.state.is_opening:
+        last["risk"] = scored(*dataset.train)[1]
+    return last | {"energy": last["risk"] + float(problem.lambda1) * last["regularizer"]}
 
 
 def starting_point(
@@ -66,7 +79,8 @@ def train(
 ) -> pdajax.Solution:
     """Go on from a solution. The result's trace covers the whole run."""
     is_saved = True
-    metrics = Partial(_test_metrics(dataset.targets), problem.neuron, *dataset.test)
+    watched = take(dataset.test, slice(None, None, -(-len(dataset.test.y) // WATCHED)))
+    metrics = Partial(_test_metrics(dataset.targets), problem.neuron, *watched)
     with tqdm(total=config.num_steps, initial=int(solution.state.step), unit="step") as bar:
         while (done := int(solution.state.step)) < config.num_steps and not is_frozen(solution.status):
             if has_arrived(problem, solver, solution.state, config.tolerance):

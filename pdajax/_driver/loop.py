@@ -9,7 +9,7 @@ import functools
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -21,7 +21,7 @@ from jax.tree_util import register_dataclass
 from pdajax._base.compile import compiled, compiled_in_haste, is_tracing
 from pdajax._base.limits import NUMBERS
 from pdajax._base.status import is_frozen
-from pdajax._base.trees import PyTree, only_if
+from pdajax._base.trees import STATIC, PyTree, only_if
 from pdajax._diagnostics.snapshot import verdict
 from pdajax._driver import progress
 from pdajax._driver.stopping import ends_stretch, is_level, is_settled, steps_left_in_stretch, watch
@@ -33,6 +33,7 @@ from pdajax._solvers.state import State
 Metrics = Callable[[PyTree], dict[str, Any]]
 Trace = dict[str, Any]
 
+NO = np.False_
 BLOCK_SECONDS = 0.25  # long beside the cost of a call, and short to wait for
 BLOCK_STEPS, BLOCK_ENTRIES = 1024, 2**22  # the most rows, and numbers, in one block's trace
 TRACE_ENTRIES = 5  # in a row, before the user's metrics: the most that our solvers have, but for MALA's sixth
@@ -48,6 +49,7 @@ class Job:
     metrics: Metrics | None
     tolerance: Array | None = None
     is_valid: Any = None
+    is_draft: bool = field(default=False, metadata=STATIC)  # then a level energy stops it, and it gets no verdict
 
     @property
     def stepping(self) -> "Job":
@@ -75,7 +77,7 @@ def _step(job: Job, state: State) -> tuple[State, Trace]:
 
 
 @compiled_in_haste
-def look(state: State, problem: Statement, tolerance: Array, is_last: Array) -> tuple[Array, Array]:
+def look(state: State, problem: Statement, tolerance: Array, is_last: Array, is_draft: Array) -> tuple[Array, Array]:
     """Whether the run has met its tolerance, and its status. That is worked out only if it may stop here."""
     state, problem, tolerance = lax.stop_gradient((state, problem, tolerance))
     is_live = ~is_frozen(state.status)
@@ -86,7 +88,7 @@ def look(state: State, problem: Statement, tolerance: Array, is_last: Array) -> 
         status, diagnosis = verdict(state, problem)
         return level & is_settled(diagnosis, tolerance), status
 
-    return only_if(level | (is_live & is_last), judged, (jnp.bool_(False), state.status))
+    return only_if((level | (is_live & is_last)) & ~is_draft, judged, (level, state.status))
 
 
 def _blank(job: Job, state: State, rows: int | None) -> Trace:
@@ -107,7 +109,7 @@ def _whole(state: State, job: Job, *, num_steps: int, show: bool) -> tuple[State
     @functools.partial(jax.checkpoint, prevent_cse=False)  # a gradient then keeps one state a step, not every update
     def step(carry: tuple[State, Trace, Array]) -> tuple[State, Trace, Array]:
         state, row = _step(job.stepping, carry[0])
-        has_arrived = job.tolerance is not None and look(state, job.problem, job.tolerance, np.False_)[0]
+        has_arrived = job.tolerance is not None and look(state, job.problem, job.tolerance, NO, NO)[0]
         return state, row, jnp.asarray(has_arrived)
 
     def body(index: Array, carry: Any) -> Any:
@@ -120,7 +122,7 @@ def _whole(state: State, job: Job, *, num_steps: int, show: bool) -> tuple[State
     trace = _blank(job, state, num_steps)
     start = state, jax.tree.map(lambda rows: rows[0], trace), jnp.bool_(False)
     (state, _, _), trace = lax.fori_loop(0, num_steps, body, (start, trace))
-    return replace(state, status=look(state, job.problem, jnp.zeros_like(state.offset), np.True_)[1]), trace
+    return replace(state, status=look(state, job.problem, jnp.zeros_like(state.offset), ~NO, NO)[1]), trace
 
 
 @compiled
@@ -150,7 +152,7 @@ def _in_blocks(job: Job, state: State, num_steps: int, show: bool, padded: bool)
     with progress.bar(num_steps, show) as update:
         while True:
             began = time.perf_counter()
-            with contextlib.nullcontext() if done else look.meanwhile(state, job.problem, tolerance, np.False_):
+            with contextlib.nullcontext() if done else look.meanwhile(state, job.problem, tolerance, NO, NO):
                 state, trace = _block(state, job.stepping, np.int32(count))
             if is_tracing((state, trace)):
                 return None
@@ -163,7 +165,8 @@ def _in_blocks(job: Job, state: State, num_steps: int, show: bool, padded: bool)
             update(done := done + count, trace["risk"][count - 1])
             is_last = np.bool_(done == num_steps or is_frozen(int(state.status)))
             if tolerance or is_last:
-                has_arrived, status = jax.block_until_ready(look(state, job.problem, tolerance, is_last))
+                seen = look(state, job.problem, tolerance, is_last, np.bool_(job.is_draft))
+                has_arrived, status = jax.block_until_ready(seen)
                 if is_last or has_arrived:
                     return replace(state, status=status), _joined(pieces, num_steps, padded)
             count = min(affordable, len(trace["risk"]), num_steps - done)

@@ -1,8 +1,8 @@
 """`solve` and `resume`."""
 
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
@@ -11,7 +11,7 @@ from pdajax._base.limits import STEPS
 from pdajax._base.trees import PyTree, Scalar, working_dtype
 from pdajax._driver.adopted import adopt
 from pdajax._driver.advice import warn_of
-from pdajax._driver.loop import Job, Metrics, check_trace, look, run
+from pdajax._driver.loop import NO, Job, Metrics, check_trace, look, run
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.solution import Solution
 from pdajax._solvers.solver import marked
@@ -60,10 +60,18 @@ def solve(
 
 
 def solve_briefly(
-    problem: Statement, solver: Any, particles: PyTree, *, num_steps: int, key: Array, tolerance: Scalar | None
+    problem: Statement,
+    solver: Any,
+    particles: PyTree,
+    *,
+    num_steps: int,
+    key: Array,
+    tolerance: Scalar | None,
+    is_draft: bool = False,
 ) -> Solution:
     """`solve`, outside `jit`, with a trace that ends where the run does. So a `num_steps` not reached costs nothing."""
     job, particles = _job(problem, solver, particles, num_steps, None, tolerance, padded=False)
+    job = replace(job, is_draft=is_draft)
     return _finish(job, solver, job.solver.init(solver, job.problem, particles, key), num_steps, False, padded=False)
 
 
@@ -104,7 +112,7 @@ def has_arrived(problem: Statement, solver: Any, state: Any, tolerance: Scalar |
     if tolerance is None or not state.step:
         return False
     job = _job(problem, solver, state.particles, 1, None, tolerance, padded=False)[0]
-    return bool(look(state, job.problem, job.tolerance, np.False_)[0])
+    return bool(look(state, job.problem, job.tolerance, NO, NO)[0])
 
 
 def _job(

@@ -22,6 +22,9 @@ FEW = MOST_ROWS // 2  # examples, which give the scale. The predictions on more 
 JITTER = TOLERANCE / 2  # of the scale. Finite steps and jumps can keep this much unsettled, however long the run
 LEARNT = 0.01  # of the scale. A network that gains less than this on a constant may be on a plateau,
 PATIENCE = 10_000  # and is given this many steps to leave it
+STALL = 0.04  # of the scale: how far above the optimum an opening can level off, as it has no birth–death
+SLOW_START = 2 * STRETCHES  # steps. Before, the record holds those in which an opening has hardly begun to move
+FEW_PASSES = 25  # over the data. Until an opening has made these, whole passes are too dear to wait for
 
 
 def _place_in_stretch(t: Array) -> tuple[Array, Array]:
@@ -54,7 +57,13 @@ def ends_stretch(state: State) -> Array:
 def _hidden(seen: Any, outputs: Any, state: State) -> Array:
     """A standard error of the difference between two stretches' mean risks on batches. The older is half as long."""
     rows_seen = len(state.outputs) * _place_in_stretch(state.step)[1].astype(outputs.dtype)
-    return seen.risk_error(outputs) * jnp.sqrt(3 * seen.count / rows_seen)
+    return jnp.where(state.is_opening, 0, seen.risk_error(outputs) * jnp.sqrt(3 * seen.count / rows_seen))
+
+
+def _waits(state: State, tolerance: Any, *, will_pass: bool) -> Array:
+    """Whether an opening is to go on, however level it is."""
+    is_worth_passes = will_pass & (tolerance < STALL) & (state.info.get("grad_evals", 0) > FEW_PASSES)
+    return state.is_opening & ((state.step < SLOW_START) | is_worth_passes)
 
 
 def is_level(objective: Objective, state: State, tolerance: Any) -> Array:
@@ -68,9 +77,11 @@ def is_level(objective: Objective, state: State, tolerance: Any) -> Array:
     change = jnp.abs(energies[-1] - energies[0]) + (_hidden(seen, outputs, state) if on_batches else 0)
     gain = seen.gain_over_constant(outputs)
     has_learnt = True if gain is None else (gain > LEARNT * scale) | (state.step >= PATIENCE)
-    return (change <= tolerance * scale) & (energies[-1] != 0) & has_learnt
+    waits = _waits(state, tolerance, will_pass=not on_batches)
+    return (change <= tolerance * scale) & (energies[-1] != 0) & has_learnt & ~waits
 
 
 def is_settled(diagnosis: Diagnosis, tolerance: Any) -> Array:
     """Whether a level run has arrived, and isn't only crawling."""
-    return diagnosis.unsettled <= jnp.maximum(tolerance, JITTER) * diagnosis.scale
+    unsettled, scale = diagnosis.unsettled, diagnosis.scale
+    return (unsettled <= JITTER * scale) | (unsettled + diagnosis.trapped <= tolerance * scale)

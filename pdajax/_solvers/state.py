@@ -23,6 +23,10 @@ class Record(NamedTuple):
     acceptance: Array  # the share of the last step's moves that were kept
     energies: Array  # over the latest stretches, newest first, or 0 before `tolerance` has watched one
 
+    def with_short_memory(self) -> "Record":
+        """So that a new kind of move gets two stretches to show what it gains, before a tolerance can stop it."""
+        return self._replace(energies=self.energies.at[STRETCHES // 2 :].set(0))
+
 
 def first_record(zero: Any, *, entropic: bool) -> Record:
     """`zero` gives the working dtype, and the axes of a sweep."""
@@ -52,6 +56,11 @@ class State:
     def weights(self) -> Array | None:
         """The particles' masses, if the solver moves them."""
         return getattr(self.memory, "weights", None)
+
+    @property
+    def is_opening(self) -> Any:
+        """Whether the run is in `augmented.opening`. Its risk is then that of one fixed sample, and its dual is stale."""
+        return jnp.bool_(False) if self.chain is None else (self.chain.curvature == 0) & (self.chain.noise > 0)
 
     def without_rows(self) -> "State":
         """With nothing that has an entry for each example. `resume` and `certify` rebuild those from the particles."""

@@ -21,7 +21,7 @@ from pdajax._tabular.encoding import Targets
 NEURONS = {"bounded": neurons.Bounded, "paired": neurons.Paired, "simple": neurons.Simple}
 ACTIVATIONS = {"tanh": tanh, "relu": relu}
 NUM_STEPS = 200  # of `MFLD()` or `AugmentedPDA()`, whose outer steps hold ten updates
-TOLERANCE = 0.01
+TOLERANCE = 0.04  # a finer one takes up to four times as long, for the same score on new rows
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,7 @@ HELD_SHARE = 0.25  # of the rows
 FACTOR = 3.0  # between candidates
 FARTHEST = {1: 3, -1: 2}  # how many candidates to try above the default, and below it
 ROWS = range(40, 10_001)  # fewer can't rank the candidates, and more seldom overfit
-ROUGHNESS = 5  # times the final fit's tolerance: enough to rank them
+ROUGH = 0.05  # a tolerance that is enough to rank them
 WORTHWHILE = 0.005  # of R². A smaller λ₁ takes longer to fit, so it must gain this much
 
 
@@ -52,14 +52,16 @@ def search_lambdas(
     kept, held = hold_out(encoded_copies(x, y), HELD_SHARE, int(np.asarray(jax.random.key_data(for_rows))[0]))
     kept = np.resize(kept, len(y))  # some twice, so that these fits share the final one's compilation
     kept_weights, held_weights = (None, None) if weights is None else (weights[kept], weights[held])
-    rough = tolerance and ROUGHNESS * tolerance
+    rough = tolerance and max(ROUGH, tolerance)
 
     def fit(power: int, start: PyTree) -> Trial:
         trial = replace(model, lambda1=FACTOR**power * float(default.lambda1 or 0)).resolved(num_rows, targets)
         problem, drawn = trial.start(x[kept], y[kept], targets, for_start, kept_weights)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             start = drawn if start is None else start
-            fitted = solve_briefly(problem, solver, start, num_steps=num_steps, tolerance=rough, key=for_run)
+            fitted = solve_briefly(
+                problem, solver, start, num_steps=num_steps, tolerance=rough, key=for_run, is_draft=True
+            )
         if int(fitted.status) == Status.DIVERGED:
             return Trial(trial, None, np.inf)
         squares = (np.asarray(fitted.predict(x[held])) - y[held]) ** 2

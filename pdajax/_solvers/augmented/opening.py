@@ -26,9 +26,9 @@ AVERAGING = 4.0  # θ averages about the last quarter of the fast copy's path
 LOOK_AHEAD = 0.07  # of the lead
 PROMISE = 1.4  # scales. The look-ahead then makes a plain gradient step of a tenth of Polyak's
 MEMORY = 100  # updates that `v` averages
-WARM_UP = 100  # updates over which η grows from 0
+FIRST_THROTTLE = 0.04  # early noise would scatter the weights that only λ₁ holds, and those come back slowly
 OUTLYING = 30.0  # times the usual √v, beyond which a column's step falls as 1/v, as a Newton step would
-AGITATION, CALMING = 0.03, 500  # the kinetic energy that noise may keep, over the scale; and the updates until it falls
+AGITATION, CALMING = 0.02, 300  # the kinetic energy that noise may keep, over the scale; and the updates until it falls
 SHARPEST = 4.0  # the most that the throttle changes by in one outer step
 GAUGE = 512  # examples, which give the scale
 PASSES = 100  # over the data, which cost as much as ten Langevin steps. By then those gain more
@@ -54,14 +54,12 @@ def _gauge(objective: Objective, theta: Array, key: Array) -> tuple[Array, Array
     return lax.stop_gradient((sample.scale(theta, outputs), risk))
 
 
-def is_open(chain: Chain) -> Array:
-    return (chain.curvature == 0) & (chain.noise > 0)
-
-
 def opened(objective: Objective, theta: Array, chain: Chain, key: Array) -> Chain:
     """A new chain, in its opening unless the heat matters from the start."""
     is_cold = objective.heat < AGITATION * _gauge(objective, theta, key)[0]
-    return select(is_cold, Chain(0 * theta, 0 * theta, chain.curvature, jnp.ones_like(chain.noise)), chain)
+    return select(
+        is_cold, Chain(0 * theta, 0 * theta, chain.curvature, jnp.full_like(chain.noise, FIRST_THROTTLE)), chain
+    )
 
 
 def _rates(squares: Array) -> Array:
@@ -94,7 +92,7 @@ def fly(objective: Objective, theta: Array, chain: Chain, size: int | None, t: A
         squares += (lax.stop_gradient(jnp.mean(field.gradient**2, axis=0)) - squares) / jnp.minimum(k, MEMORY)
         rise += (lax.stop_gradient(field.risk) - risk - rise) / so_far
         step, rates, _ = pace(squares, rise)
-        lead = space.tangent(theta, lead - step * jnp.minimum(k / WARM_UP, 1) * rates[None] * field.gradient)
+        lead = space.tangent(theta, lead - step * rates[None] * field.gradient)
         theta, transport = space.move(theta, _averaging(k) * lead)
         return (theta, (1 - _averaging(k)) * transport(lead), squares, rise), None
 

@@ -10,7 +10,7 @@ from jax.tree_util import register_dataclass
 
 from pdajax._base.checks import check_optional_counts, check_switch
 from pdajax._base.random import Purpose, key_for
-from pdajax._base.trees import STATIC, choose, flatten, only_if
+from pdajax._base.trees import STATIC, choose, flatten, only_if, select
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.objective import Objective
 from pdajax._objectives.statement import Offers, Statement
@@ -19,7 +19,7 @@ from pdajax._samplers.run import Moved, run
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
 from pdajax._samplers.target import start_chain
 from pdajax._solvers.augmented.inertia import root_inertia
-from pdajax._solvers.augmented.opening import fly, is_open, is_sound, next_chain, opened
+from pdajax._solvers.augmented.opening import fly, is_sound, next_chain, opened
 from pdajax._solvers.augmented.softening import Softening, sketch, sketch_rank
 from pdajax._solvers.augmented.target import BELOW_STIFFEST, augmented_target
 from pdajax._solvers.birth_death import Doubts, birth_death, pair_count, undifferentiated
@@ -30,6 +30,7 @@ from pdajax._solvers.state import State
 
 ABOVE_CONFINEMENT = 5.0  # Λ* over μ. The loss is then met to within a fifth even before the dual has learnt
 WATCHED = 4096  # examples, which give a risk to within a few per cent. With no more, the opening would save little
+WIDE = 32  # numbers in a particle. From here on, the first Langevin steps are slow, and a quarter as many rows repay it
 BATCH_SIZE = 256  # a smaller batch takes nearly as long, and a larger one gains less for each example
 UPDATES_PER_MOVE = 10  # of the opening, for each of the sampler's in an outer step
 
@@ -44,7 +45,7 @@ class AugmentedPDA(Solver):
     `P` is near 1 on most patterns of the predictions, and small on the few that the particles can change fastest.
     At the optimum `g = ℓ′` whatever `P` is. It takes a `Problem`, a `Mixture` or `Moments`.
 
-    On a `Problem` of more than 4,096 examples, or a `Stream`, it opens with cold moves on small batches, and the
+    On a `Problem` of some thousands of examples, or a `Stream`, it opens with cold moves on small batches, and the
     trace's `risk` is then that of a fixed sample.
 
     Attributes:
@@ -68,13 +69,14 @@ class AugmentedPDA(Solver):
     def _advance(self, objective: Composite, state: State) -> State:
         if not self._opens(objective):
             return self._langevin_step(objective, state)
-        was_open = is_open(state.chain)
+        was_open = state.is_opening
         state = only_if(was_open, functools.partial(self._opening_step, objective), state)
         return only_if(~was_open, lambda state: self._langevin_step(objective, self._awake(objective, state)), state)
 
     def _opens(self, objective: Objective) -> bool:
         """A step that the user gave is taken as given, from the first."""
-        is_worthwhile = objective.is_larger_than(self.batch_size or WATCHED)
+        fewest = WATCHED if objective.space.dimension < WIDE else WATCHED // 4
+        is_worthwhile = objective.is_larger_than(self.batch_size or fewest)
         return objective.is_additive and is_worthwhile and self.sampler.step_size is None
 
     def _opening_step(self, objective: Any, state: State) -> State:
@@ -89,15 +91,16 @@ class AugmentedPDA(Solver):
         before, after = (s.info["risk"] + objective.lambda1 * s.info["regularizer"] for s in (state, new))
         new = choose(is_sound(flight, before - after), new, state)
         flight, key = flight._replace(theta=flatten(new.particles)), key_for(state.seed, Purpose.START, t)
-        return replace(new, chain=next_chain(objective, state.chain, flight, before - after, size, key))
+        new = replace(new, chain=next_chain(objective, state.chain, flight, before - after, size, key))
+        return replace(new, record=select(new.is_opening, new.record, new.record.with_short_memory()))
 
     def _watched(self, objective: Any, state: State) -> State:
         """`_measured`, with the risk on one fixed sample. Predictions on all the examples wait for `_awake`."""
         risk, z = objective.sample(WATCHED, key_for(state.seed, Purpose.VERDICT)).measure(flatten(state.particles))
-        if self._predicts_all(objective):
-            z = jnp.zeros((objective.count, *z.shape[1:]), z.dtype) if state.outputs is None else state.outputs
-        else:
+        if not self._predicts_all(objective):
             z = self._batch(objective, state.seed, state.step + 1).outputs(flatten(state.particles))
+        elif objective.is_larger_than(WATCHED):
+            z = jnp.zeros((objective.count, *z.shape[1:]), z.dtype) if state.outputs is None else state.outputs
         return self._measured(objective, state, (risk, z))
 
     def _first_measured(self, objective: Objective, state: State) -> State:
