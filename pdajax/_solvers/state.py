@@ -59,7 +59,7 @@ class State:
 
     @property
     def is_opening(self) -> Any:
-        """Whether the run is in `augmented.opening`. Its risk is then that of one fixed sample, and its dual is stale."""
+        """Whether the run is in `augmented.opening`. Its risk is then that of a fixed sample, and its dual is stale."""
         return jnp.bool_(False) if self.chain is None else (self.chain.curvature == 0) & (self.chain.noise > 0)
 
     def without_rows(self) -> "State":

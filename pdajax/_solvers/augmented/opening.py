@@ -120,7 +120,8 @@ def next_chain(objective: Any, chain: Chain, flight: Flight, fall: Array, size: 
     allowed = AGITATION * flight.scale * lax.rsqrt(1 + flight.updates / CALMING)
     change = jnp.clip(jnp.where(by_noise > 0, allowed / by_noise, SHARPEST), 1 / SHARPEST, SHARPEST)
     change = jnp.minimum(change ** jnp.minimum(CALMING / flight.updates, 1), 1 / chain.noise)
-    is_over = (flight.kinetic <= objective.heat) | ~is_sound(flight, fall)
+    is_calm = (flight.kinetic <= objective.heat) & (flight.updates >= CALMING)  # and not only slow to start
+    is_over = is_calm | ~is_sound(flight, fall)
     if objective.offers.finite:
         is_over |= flight.updates * size >= float(PASSES * objective.count)
     lead = jnp.sqrt(jnp.minimum(change, 1)) * flight.lead
