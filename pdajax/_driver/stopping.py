@@ -22,6 +22,7 @@ FEW = MOST_ROWS // 2  # examples, which give the scale. The predictions on more 
 JITTER = TOLERANCE / 2  # of the scale. Finite steps and jumps can keep this much unsettled, however long the run
 LEARNT = 0.01  # of the scale. A network that gains less than this on a constant may be on a plateau,
 PATIENCE = 10_000  # and is given this many steps to leave it
+SLOWER = 1 / (2**0.5 - 1)  # what is left over the last fall, in an opening, whose excess falls only as 1/√t
 STALL = 0.04  # of the scale: how far above the optimum an opening can level off, as it has no birth–death
 SLOW_START = 2 * STRETCHES  # steps. Before, the record holds those in which an opening has hardly begun to move
 FEW_PASSES = 25  # over the data. Until an opening has made these, whole passes are too dear to wait for
@@ -57,7 +58,7 @@ def ends_stretch(state: State) -> Array:
 def _hidden(seen: Any, outputs: Any, state: State) -> Array:
     """A standard error of the difference between two stretches' mean risks on batches. The older is half as long."""
     rows_seen = len(state.outputs) * _place_in_stretch(state.step)[1].astype(outputs.dtype)
-    return jnp.where(state.is_opening, 0, seen.risk_error(outputs) * jnp.sqrt(3 * seen.count / rows_seen))
+    return seen.risk_error(outputs) * jnp.sqrt(3 * seen.count / rows_seen)
 
 
 def _waits(state: State, tolerance: Any, *, will_pass: bool) -> Array:
@@ -74,7 +75,8 @@ def is_level(objective: Objective, state: State, tolerance: Any) -> Array:
     seen = objective if is_known else objective.sample(FEW, key_for(state.seed, Purpose.VERDICT))
     outputs = state.outputs if is_known else seen.measure(theta, state.weights)[1]
     energies, scale = state.record.energies, seen.scale(theta, outputs, state.weights)
-    change = jnp.abs(energies[-1] - energies[0]) + (_hidden(seen, outputs, state) if on_batches else 0)
+    change = jnp.abs(energies[-1] - energies[0])
+    change = jnp.where(state.is_opening, SLOWER * change, change + (_hidden(seen, outputs, state) if on_batches else 0))
     gain = seen.gain_over_constant(outputs)
     has_learnt = True if gain is None else (gain > LEARNT * scale) | (state.step >= PATIENCE)
     waits = _waits(state, tolerance, will_pass=not on_batches)
