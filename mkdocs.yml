@@ -39,7 +39,7 @@ nav:
   - How to:
       - Your own files: files.md
       - scikit-learn: estimators.md
-      - optax: optax.md
+      - optax and Flax: optax.md
       - Sweeps: sweeps.md
       - Checkpoints: checkpoints.md
       - Devices and machines: devices.md

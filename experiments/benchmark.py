@@ -12,7 +12,7 @@ import jax
 import pdajax
 
 # "scaling" runs first, as its child process inherits this one's peak memory.
-TIMED = "scaling", "first", "steps", "sweep", "tuning", "adam", "estimators", "gallery", "device"
+TIMED = "scaling", "first", "steps", "sweep", "pipeline", "tuning", "adam", "estimators", "gallery", "device"
 PARTS = *TIMED, "status", "bounds", "certificate", "entropy"
 
 

@@ -9,13 +9,14 @@ from pdajax._bounds.certificate import certify
 from pdajax._bounds.energy_bound import certify_energy
 from pdajax._diagnostics.diagnose import diagnose
 from pdajax._diagnostics.discrepancy import kernel_gradient_discrepancy
+from pdajax._diagnostics.energy import energy, predict
 from pdajax._diagnostics.objective import estimate_objective
 from pdajax._diagnostics.variation import first_variation
 from pdajax._driver.solve import resume, solve
 from pdajax._io import aliases as _aliases
 from pdajax._io.checkpoint import load, save
 from pdajax._objectives import Functional, Interaction, Mixture, Moments, Problem, Stream
-from pdajax._objectives.particles import init_particles, predict
+from pdajax._objectives.particles import init_particles
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.langevin import Langevin
 from pdajax._samplers.mala import MALA
@@ -54,6 +55,7 @@ __all__ = [
     "datasets",
     "diagnose",
     "domains",
+    "energy",
     "estimate_objective",
     "first_variation",
     "init_particles",

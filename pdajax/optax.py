@@ -1,7 +1,7 @@
-"""PDA and mean-field Langevin dynamics as optax transformations.
+"""The solvers as optax transformations.
 
-PDA averages loss derivatives and evaluates `∂h` at the new particles, so ordinary gradients can't drive it.
-Here the dual vector rides in the parameters, and `loss` has the gradient that `pda` needs.
+`transform` runs any of them. `pda` is the published algorithm, one Langevin move at a time: its dual vector rides in
+the parameters, and `loss` has the gradient that it needs. `mfld` is noisy descent on ordinary gradients.
 """
 
 from typing import Any, NamedTuple
@@ -13,10 +13,12 @@ import optax
 from jax import Array, lax
 from jax.tree_util import keystr
 
-from pdajax._base.checks import as_scalar, as_schedule, check_count, check_key, check_rows, concrete
+from pdajax._base.checks import as_scalar, as_schedule, check_count, check_key, check_rows, concrete, named_leaves
 from pdajax._base.compile import compiled
 from pdajax._base.random import Purpose, key_for, normal_like, raw_seed
 from pdajax._base.trees import PyTree, Scalar, Schedule, cast_like, flatten, length, unflatten
+from pdajax._driver.noise import check_precision, own_seed
+from pdajax._driver.transform import transform
 from pdajax._objectives.prepare import composite_of, objective_of, prepare, prepare_dual
 from pdajax._objectives.statement import Statement
 from pdajax._samplers.langevin import langevin_move
@@ -27,8 +29,9 @@ from pdajax._solvers.pda import PDA, gibbs_factor
 from pdajax._solvers.solver import dual_weight
 from pdajax._solvers.targets import gibbs_target
 
-__all__ = ["Params", "init_params", "loss", "mfld", "pda", "suggest"]
+__all__ = ["Params", "init_params", "loss", "mfld", "pda", "suggest", "transform"]
 
+FIRST_AXIS = np.int64(0)  # `optax.inject_hyperparams` would trace a Python integer, and keep it in its state
 STABLE = 0.25  # η·Λ: an eighth of that at which the update diverges, as Λ may grow during the run
 ACCURATE = 0.05  # η·μ, at which the variance along the regulariser's curvature μ is 2.5% too large
 
@@ -84,7 +87,8 @@ def _prepared_params(params: Params, problem: Any, needs: str) -> tuple[Params, 
 def loss(params: Params, problem: Statement, indices: Array | None = None) -> Array:
     """The energy `risk + λ₁·mean r(θ)`, with the surrogate gradient that `pda` needs.
 
-    For each particle that gradient is `∇f` at `c = 1`, and for the dual it is `g − ℓ′(z, y)`.
+    For each particle that gradient is `∇f` at `c = 1`, and for the dual it is `g − ℓ′(z, y)`. In the problem's data and
+    floats it is the energy's own, so a feature extractor can be trained by it.
 
     Args:
         params: From `init_params`.
@@ -94,7 +98,7 @@ def loss(params: Params, problem: Statement, indices: Array | None = None) -> Ar
     params, problem = _prepared_params(params, problem, "pdajax.optax.loss")
     if indices is not None:
         indices = _checked_indices(indices, len(params.dual))
-    value, gradient = _surrogate(*lax.stop_gradient((params, problem)), indices)
+    value, gradient = _surrogate(lax.stop_gradient(params), problem, indices)
     change = jax.tree.map(lambda p, g: jnp.sum((p - lax.stop_gradient(p)) * g), params, gradient)
     return value + sum(jax.tree.leaves(change))
 
@@ -117,7 +121,7 @@ def _surrogate(params: Params, problem: Statement, indices: Array | None) -> tup
     gradient = batch.potential(dual[batch.rows])(theta)[1] / problem.lambda2
     aim = objective.outer.average_in(dual, batch.outer.slopes(z), batch.rows, jnp.ones((), z.dtype))
     energy = risk + problem.lambda1 * objective.penalties(theta).mean()
-    return energy, Params(unflatten(gradient, particles), dual - aim)
+    return energy, lax.stop_gradient(Params(unflatten(gradient, particles), dual - aim))
 
 
 def _dual_index(params: PyTree) -> int:
@@ -160,15 +164,21 @@ def pda(
     as_scalar("offset", offset, np.float32, allow_zero=True)
 
     def init(params: PyTree) -> _State:
-        _dual_index(params)
+        if jax.tree.leaves(params):  # `optax.partition` and `optax.tree.map_params` may give it none
+            _dual_index(params)
+            check_precision(params)
         return _State(jnp.int32(0), raw_seed(key))
 
     def update(grads: PyTree, state: _State, params: PyTree = None, **_: Any) -> tuple[PyTree, _State]:
+        if not jax.tree.leaves(grads):
+            return grads, state._replace(step=state.step + 1)
         (leaves, structure), index = jax.tree.flatten(grads), _dual_index(params)
         by_dual, gradient = leaves.pop(index), flatten(leaves)
         cycle, phase = jnp.divmod(state.step, jnp.asarray(inner_steps, jnp.int32) + 1)
         s = at_step(offset, cycle, gradient.dtype) + (cycle + 1).astype(gradient.dtype)
-        noise = normal_like(step_keys(key_for(state.seed, Purpose.SAMPLER, cycle + 1), phase - 1)[0], gradient)
+        noise = normal_like(
+            step_keys(key_for(own_seed(state.seed, grads), Purpose.SAMPLER, cycle + 1), phase - 1)[0], gradient
+        )
         move = langevin_move(gibbs_factor(s) * gradient, noise, at_step(step_size, cycle + 1, gradient.dtype), 1.0)
         updates = unflatten(jnp.where(phase > 0, move, 0), leaves)
         updates.insert(index, jnp.where(phase == 0, -dual_weight(s) * by_dual, 0))
@@ -198,33 +208,65 @@ def _fixed_step(particles: PyTree, problem: Statement, key: Array) -> Array:
     return jnp.minimum(STABLE / curvature, ACCURATE / target.confinement)
 
 
-def mfld(step_size: Scalar | Schedule, *, lambda2: Scalar, key: Array) -> optax.GradientTransformation:
-    """Noisy gradient descent, `θ ← θ − η·M·grad + √(2ηλ₂)·ζ`, for any model with `M` particles on axis 0.
+def _static_axis(axis: Any) -> int:
+    if isinstance(axis, jax.core.Tracer) or np.asarray(axis).dtype.kind != "i":
+        raise TypeError(f"axis must be an integer, and one of inject_hyperparams's static_args; got {axis!r}.")
+    return int(axis)
 
-    Give it the ordinary gradients of `risk + λ₁·mean‖θ‖²`.
+
+def _axes_of_leaves(axis: PyTree, tree: PyTree) -> list[int]:
+    """A group of `optax.partition` has no leaves where the others' are, so a prefix of the whole model serves."""
+    try:
+        by_part = jax.tree.map(lambda own, part: [own] * len(jax.tree.leaves(part)), axis, tree)
+    except ValueError as error:
+        raise ValueError(f"axis must be an integer, or a pytree prefix of the parameters: {error}") from None
+    return jax.tree.leaves(by_part)
+
+
+def _particles_first(axis: PyTree, tree: PyTree) -> PyTree:
+    def moved(named: tuple[str, Any], own: int) -> Any:
+        if named[1].ndim and not -named[1].ndim <= own < named[1].ndim:
+            raise ValueError(f"{named[0]} has shape {named[1].shape}, so it has no axis {own}.")
+        return jnp.moveaxis(named[1], own, 0) if named[1].ndim else named[1]
+
+    leaves = map(moved, named_leaves("params", tree), _axes_of_leaves(axis, tree))
+    return jax.tree.unflatten(jax.tree.structure(tree), list(leaves))
+
+
+def mfld(
+    step_size: Scalar | Schedule, *, lambda2: Scalar, key: Array, axis: PyTree = FIRST_AXIS
+) -> optax.GradientTransformation:
+    """Noisy gradient descent, `θ ← θ − η·M·grad + √(2ηλ₂)·ζ`, for any model with `M` particles.
+
+    Give it the ordinary gradients of `risk + λ₁·mean‖θ‖²`. Under `shard_map`, `M` is one shard's count.
 
     Args:
         step_size: `η`, or a function of the update's number `t = 1, 2, …`.
         lambda2: The temperature.
         key: A JAX random key.
+        axis: The axis that holds the particles, or a pytree prefix of axes. A Flax layer has its own units last.
     """
     check_key(key)
     _check_step(step_size)
     as_scalar("lambda2", lambda2, np.float32, allow_zero=True)
+    axis = jax.tree.map(_static_axis, axis)
 
     def init(params: PyTree) -> _State:
-        if jax.tree.leaves(params):  # `optax.partition` may give it none
-            check_rows(params=params)
+        if jax.tree.leaves(params):  # `optax.partition` and `optax.tree.map_params` may give it none
+            check_rows(params=_particles_first(axis, jax.tree.map(jnp.asarray, params)))
+            check_precision(params)
         return _State(jnp.int32(0), raw_seed(key))
 
     def update(grads: PyTree, state: _State, params: PyTree = None, **_: Any) -> tuple[PyTree, _State]:
         t = state.step + 1
         if not jax.tree.leaves(grads):
             return grads, state._replace(step=t)
-        gradient = length(grads) * flatten(grads)
-        noise = normal_like(key_for(state.seed, Purpose.SAMPLER, t), gradient)
+        rows = jax.tree.leaves(_particles_first(axis, grads))
+        gradient = length(rows) * flatten(rows)
+        noise = normal_like(key_for(own_seed(state.seed, grads), Purpose.SAMPLER, t), gradient)
         step, temperature = at_step(step_size, t, gradient.dtype), jnp.asarray(lambda2, gradient.dtype)
-        move = langevin_move(gradient, noise, step, temperature)
-        return cast_like(unflatten(move, grads), grads), state._replace(step=t)
+        moves = unflatten(langevin_move(gradient, noise, step, temperature), rows)
+        moves = [jnp.moveaxis(move, 0, own) for move, own in zip(moves, _axes_of_leaves(axis, grads), strict=True)]
+        return cast_like(jax.tree.unflatten(jax.tree.structure(grads), moves), grads), state._replace(step=t)
 
     return optax.GradientTransformationExtraArgs(init, update)

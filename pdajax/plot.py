@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from pdajax._base.trees import PyTree, flatten
+from pdajax._diagnostics.held import held
 from pdajax._objectives.particles import masses
 from pdajax._solvers.solution import Solution
 from pdajax.quadrature import Exact
@@ -41,10 +42,9 @@ def trace(solution: Solution, names: str | Sequence[str] = "risk", *, ax: Axes |
 def particles(particles: PyTree, exact: Exact | None = None, *, weights: Any = None, ax: Axes | None = None) -> Axes:
     """The particles' first two coordinates, or a histogram of their only one, over the `exact` density.
 
-    A dot's area is proportional to its mass in `weights`. Given a `Solution`, it draws its particles and weights.
+    A dot's area is proportional to its mass in `weights`. A `Solution` or a state brings its own.
     """
-    if isinstance(particles, Solution):
-        particles, weights = particles.particles, particles.weights if weights is None else weights
+    particles, weights, _ = held(particles, weights)
     theta = np.asarray(flatten(particles))
     weights = np.ones(len(theta)) if weights is None else np.asarray(masses(weights, theta))
     ax = _axes(ax)

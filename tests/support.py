@@ -12,7 +12,6 @@ import numpy as np
 import pdajax
 import tasks
 from pdajax._base.random import Purpose, key_for, normal_like, raw_seed
-from pdajax._diagnostics.status import decide
 from pdajax._samplers.sampler import step_keys
 
 ROOT = Path(__file__).parent.parent
@@ -64,10 +63,8 @@ class Held(NamedTuple):
 def judged(problem, particles, dual=None):
     """The status and the figures, as for a user's solver that ended with these particles."""
     particles = jax.tree.map(np.float32, particles)
-    state = Held(particles, None if dual is None else np.float32(dual))
-    solution = pdajax.Solution(particles=particles, state=state, status=np.int32(0), trace={}, _neuron=None)
-    figures = jax.device_get(pdajax.diagnose(problem, solution))
-    return pdajax.Status(int(decide(figures))), figures
+    figures = jax.device_get(pdajax.diagnose(problem, Held(particles, None if dual is None else np.float32(dual))))
+    return pdajax.Status(int(figures.status)), figures
 
 
 def white(random, size, count=256):

@@ -1,5 +1,6 @@
 """The optax transformations, alone and composed."""
 
+import contextlib
 import dataclasses
 
 import jax
@@ -167,3 +168,53 @@ def test_errors_say_what_to_do():
         init_params(dataclasses.replace(PROBLEM, domain=pdajax.domains.Sphere()), params.particles)
     with pytest.raises(ValueError, match="step_size"):
         pdajax.optax.pda(-1, inner_steps=1, key=KEY)
+
+
+def test_groups_and_shards_get_their_own_noise_and_copies_the_same():
+    theta, noisy = jnp.zeros(4000), mfld(0.1, lambda2=5.0, key=KEY)
+    (move,) = updates_of(optax.partition({1: noisy, 2: noisy}, [1, 2]), [theta, theta], 1)
+    assert_mean((move[0] + 400) * (move[1] + 400), 0)
+    mesh = jax.sharding.Mesh(np.reshape(jax.devices(), (2, 2)), ("particles", "rows"))
+    own, both = jax.P("particles"), jax.P(("particles", "rows"))
+    for checked in True, False:
+        step = jax.shard_map(
+            lambda g: noisy.update(g, noisy.init(g))[0], mesh=mesh, in_specs=own, out_specs=both, check_vma=checked
+        )
+        shards = np.reshape(jax.jit(step)(jnp.linspace(0, 1e-9, 4000)), (2, 2, -1))
+        np.testing.assert_array_equal(shards[:, 0], shards[:, 1])
+        assert_mean(shards[0, 0] * shards[1, 0], 0)
+
+
+def test_mfld_finds_the_particles_on_any_axis():
+    rows = {"kernel": jnp.ones((5, 3)), "out": jnp.ones((5, 2))}
+    (wanted,) = updates_of(mfld(0.1, lambda2=0.1, key=KEY), rows, 1)
+    last = mfld(0.1, lambda2=0.1, key=KEY, axis={"kernel": -1, "out": 0})
+    (found,) = updates_of(last, rows | {"kernel": rows["kernel"].T}, 1)
+    np.testing.assert_array_equal(np.c_[found["kernel"].T, found["out"]], np.c_[wanted["kernel"], wanted["out"]])
+    with pytest.raises(ValueError, match="has no axis 2"):
+        mfld(0.1, lambda2=0.1, key=KEY, axis=2).init(rows)
+
+
+def test_what_optax_does_to_any_transformation():
+    params, tx = init_params(PROBLEM, start(count=8)), pda(**PLAIN)
+    assert optax.tree.map_params(tx, jnp.zeros_like, tx.init(params)).step == 0
+    assert updates_of(optax.partition({"pda": tx, "sgd": optax.sgd(1.0)}, "sgd"), jnp.zeros(()), 1) == [-1]
+    injected = optax.inject_hyperparams(mfld, static_args="key")(0.1, lambda2=0.1, key=KEY)
+    assert set(injected.init(params.particles).hyperparams) == {"step_size", "lambda2"}
+
+
+def test_parameters_that_cannot_take_a_move_are_refused():
+    noisy = mfld(1e-3, lambda2=0.1, key=KEY)
+    with pytest.raises(ValueError, match=r"bfloat16.*Keep the particles in float32"):
+        noisy.init(jnp.ones(4, jnp.bfloat16))
+    with pytest.raises(ValueError, match=r"params\['gain'\] is a single number"):
+        noisy.init({"gain": 1.0, "theta": jnp.ones(4)})
+
+
+@pytest.mark.parametrize("in_context", [False, True])
+def test_on_a_mesh(in_context):
+    mesh = jax.make_mesh((4,), ("particles",))
+    particles = jax.device_put(start(count=64), jax.NamedSharding(mesh, jax.P("particles")))
+    with jax.set_mesh(mesh) if in_context else contextlib.nullcontext():
+        found = train(pda(0.02, inner_steps=3, key=KEY), init_params(PROBLEM, particles), 20)
+    np.testing.assert_allclose(found.particles, published_pda(PROBLEM, particles, 0.02, 3, 5, KEY), atol=1e-4)

@@ -12,7 +12,6 @@ import pdajax
 import tasks
 from pdajax import MFLD, PDA, ConvergenceWarning, GradientDescent, KineticLangevin, Langevin, Status
 from pdajax._base.status import explain
-from pdajax._diagnostics.status import decide
 from pdajax._driver.advice import advice_for
 from support import KEY, PROBLEM, ROWS, short_run, start
 
@@ -52,7 +51,7 @@ def test_a_run_has_not_converged_until_its_anneal_reaches_1():
     solver = MFLD(anneal=cooling)
     with pytest.warns(ConvergenceWarning, match="NOT_CONVERGED.*anneal"):
         warm = pdajax.solve(PROBLEM, solver, start(count=64), num_steps=60, key=KEY)
-    assert decide(pdajax.diagnose(PROBLEM, warm)) == Status.NOT_CONVERGED
+    assert pdajax.diagnose(PROBLEM, warm).status == Status.NOT_CONVERGED
     assert pdajax.resume(PROBLEM, solver, warm.state, num_steps=60).status == Status.OK
 
 
@@ -152,7 +151,7 @@ def test_diagnose_takes_a_sweep_that_was_saved(tmp_path):
     sweep = jax.tree.map(lambda *leaves: np.stack(leaves), *runs)
     pdajax.save(tmp_path / "sweep.npz", sweep)
     figures = pdajax.diagnose(replace(PROBLEM, lambda1=lambdas), pdajax.load(tmp_path / "sweep.npz", like=sweep))
-    np.testing.assert_array_equal(decide(figures), sweep.status)
+    np.testing.assert_array_equal(figures.status, sweep.status)
     for member, (lambda1, run) in enumerate(zip(lambdas, runs, strict=True)):
         alone = pdajax.diagnose(replace(PROBLEM, lambda1=lambda1), run)
         np.testing.assert_allclose(

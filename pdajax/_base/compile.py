@@ -94,7 +94,8 @@ class compiled:
                 return _on_any_mesh(functools.partial(self._function, **dict(settings)), arguments)
 
         run.__name__ = self._function.__name__
-        return jax.jit(run), jax.jit(run, compiler_options=HASTY)
+        # An argument that goes unused may be the only one that says which devices to use.
+        return jax.jit(run, keep_unused=True), jax.jit(run, keep_unused=True, compiler_options=HASTY)
 
     def _program(self, arguments: PyTree, settings: dict[str, Any]) -> Any:
         leaves, structure = jax.tree.flatten(arguments)

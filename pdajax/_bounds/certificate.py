@@ -15,6 +15,7 @@ from pdajax._base.compile import PER_PARTICLE, compiled
 from pdajax._base.random import Purpose, key_for, raw_seed
 from pdajax._base.trees import PyTree, flatten, length, per_row, take
 from pdajax._bounds.tempering import ISLANDS, STAGE, Careful, cool, effective_share
+from pdajax._diagnostics.held import check_one_run, held
 from pdajax._diagnostics.variation import own_dual
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.outer import Tangent
@@ -57,7 +58,8 @@ def certify(problem: Statement, solution: Any, *, key: Array, num_steps: int = 1
     Args:
         problem: A `Problem` on finite data, a `Mixture` or `Moments`. λ₂ must be positive, and λ₁ too if any leaf
             is free.
-        solution: From any solver. If its state has no `dual`, the loss's slopes at its own predictions serve.
+        solution: A `Solution`, a state, `optax.Params` or bare particles. Where there is no `dual`, the loss's slopes
+            at their own predictions serve.
         key: A JAX random key.
         num_steps: The length of the chains. The first half is discarded. Cooling takes half as many again.
 
@@ -75,17 +77,17 @@ def certify(problem: Statement, solution: Any, *, key: Array, num_steps: int = 1
     """
     check_key(key)
     check_count("num_steps", num_steps)
-    if jnp.ndim(getattr(solution, "status", 0)):
-        raise ValueError("certify takes one run, but this solution is a sweep: call it under jax.vmap.")
+    check_one_run(solution, "certify")
     if not offers_of(problem).own_dual:
         raise ValueError(f"A certificate needs a dual, and so finite data: {NEEDS_DUAL}.")
     with validating() as is_valid:
-        problem, particles = prepare(problem, solution.particles, gibbs=True)
+        particles, weights, state = held(solution)
+        problem, particles = prepare(problem, particles, gibbs=True)
         if length(particles) < 4:
             raise ValueError(f"A standard error needs at least 4 particles, got {length(particles)}.")
-        dual = own_dual(particles, problem, masses(getattr(solution, "weights", None), particles))
-        if (kept := getattr(solution.state, "dual", None)) is not None:
-            is_stale = getattr(solution.state, "is_opening", False)
+        dual = own_dual(particles, problem, masses(weights, particles))
+        if (kept := getattr(state, "dual", None)) is not None:
+            is_stale = getattr(state, "is_opening", False)
             dual = jnp.where(is_stale, dual, prepare_dual(problem, particles, kept))
     return _certify(particles, problem, dual, raw_seed(key), -(-num_steps // (2 * ROUND)), is_valid())
 

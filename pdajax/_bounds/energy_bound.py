@@ -19,10 +19,11 @@ from pdajax._base.checks import check_count, check_key, validating
 from pdajax._base.compile import compiled
 from pdajax._base.random import Purpose, key_for, raw_seed, subkey
 from pdajax._base.trees import PyTree, flatten, length, rounding, select, working_dtype
+from pdajax._diagnostics.energy import weighed
+from pdajax._diagnostics.held import check_one_run
 from pdajax._numerics.quasi_newton import PATIENCE
 from pdajax._objectives.objective import Objective
-from pdajax._objectives.particles import masses
-from pdajax._objectives.prepare import objective_of, offers_of, prepare
+from pdajax._objectives.prepare import objective_of, offers_of
 from pdajax._objectives.statement import Offers, Statement
 from pdajax._weighted.improve import BIRTH_REACH, BLOCK, SLIDE_STEPS, admit, slide
 from pdajax._weighted.network import Weighted, weighted
@@ -60,7 +61,7 @@ def certify_energy(problem: Statement, solution: Any, *, key: Array, num_steps: 
     Args:
         problem: A `Problem` on finite data, a `Mixture`, `Moments`, or an `Interaction` with `convex=True`. Either λ
             may be 0.
-        solution: From any solver. Only its `particles` and `weights` are read.
+        solution: A `Solution`, a state, `optax.Params` or bare particles. Only the particles and their masses count.
         key: A JAX random key.
         num_steps: The most work to do, in gradients of as many particles as the solution has, or of 256 if that is
             more. A larger budget tightens the bound and makes it surer.
@@ -79,13 +80,11 @@ def certify_energy(problem: Statement, solution: Any, *, key: Array, num_steps: 
     """
     check_key(key)
     check_count("num_steps", num_steps)
-    if jnp.ndim(getattr(solution, "status", 0)):
-        raise ValueError("certify_energy takes one run, but this solution is a sweep: call it under jax.vmap.")
+    check_one_run(solution, "certify_energy")
     _check_convex(offers_of(problem))
     with validating() as is_valid:
-        problem, particles = prepare(problem, solution.particles)
+        problem, particles, weights = weighed(problem, solution, None, "certify_energy")
         problem._check_masses(particles, "certify_energy")
-        weights = masses(getattr(solution, "weights", None), particles)
     if weights is None:
         weights = jnp.full(length(particles), 1 / length(particles), working_dtype(particles))
     return _certify_energy(particles, weights, problem, key, num_steps, is_valid())

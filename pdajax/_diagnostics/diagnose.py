@@ -1,54 +1,67 @@
-"""The figures behind a solution's status."""
+"""The status of whatever a user holds, and the figures behind it."""
 
 from dataclasses import replace
+from typing import Any
 
-import jax
-import numpy as np
+import jax.numpy as jnp
 
+from pdajax._base.checks import validating
 from pdajax._base.compile import compiled_in_haste
+from pdajax._base.status import is_frozen
+from pdajax._diagnostics.held import Held, held, takes_sweeps
 from pdajax._diagnostics.snapshot import as_state, verdict
 from pdajax._diagnostics.status import Diagnosis
-from pdajax._objectives.prepare import offers_of, prepare, prepare_dual
+from pdajax._objectives.particles import masses
+from pdajax._objectives.prepare import prepare, prepare_dual
 from pdajax._objectives.statement import Statement
+from pdajax._solvers.memories import ConicMemory
 from pdajax._solvers.solution import Solution
+from pdajax._solvers.solver import marked
+from pdajax._solvers.state import State
 
 _verdict = compiled_in_haste(verdict)
 
 
-def diagnose(problem: Statement, solution: Solution) -> Diagnosis:
-    """The figures that a run's status was decided from, all in units of the objective.
+@takes_sweeps
+def diagnose(problem: Statement, solution: Any) -> Diagnosis:
+    """A run's status, and the figures that it is decided from, all in units of the objective.
 
     The status is `OK` if `unsettled + trapped` is at most 5% of `scale`. Both come from short descents that start at
     the particles, or not far from them, so they mostly understate what is left.
 
     Args:
         problem: The problem that was solved. For a sweep, `lambda1` and `lambda2` may have the sweep's shape. If
-            anything else was swept, call this inside `jax.vmap` too.
-        solution: From `solve`, `resume` or `load`. The axes of a sweep come first in each figure.
+            anything else was swept, take one member, or call this inside `jax.vmap` too.
+        solution: A `Solution`; the state of a solver or of `optax.transform`; `optax.Params`, which are judged as
+            PDA's; or bare particles, which are judged as MFLD's, at the problem's λ₂.
 
     Returns:
-        `.unsettled`, what moving the particles a little further gains; `.trapped`, what passing mass from high wells
-        to low or empty ones then gains; `.particle_noise`, what the particles' randomness adds, which the status
-        excuses up to a quarter of the scale; and `.scale`, the size of the objective.
+        `.status`; `.unsettled`, what moving the particles a little further gains; `.trapped`, what passing mass from
+            high wells to low or empty ones then gains; `.particle_noise`, what the particles' randomness adds, which
+            the status excuses up to a quarter of the scale; and `.scale`, the size of the objective. The axes of a
+            sweep come first in each.
 
     Example:
         ```python
         solution = pdajax.solve(problem, pdajax.MFLD(), particles, num_steps=50, key=jax.random.key(0))
         figures = pdajax.diagnose(problem, solution)
-        print(figures.unsettled / figures.scale)
+        print(figures.status, figures.unsettled / figures.scale)
         ```
     """
-    offers_of(problem)
-    if not isinstance(solution, Solution):
-        raise TypeError(
-            "diagnose needs a Solution, from solve, resume or load(path, like=solution); "
-            f"got {type(solution).__name__}."
-        )
-    if sweep := np.shape(solution.status):
-        swept = {name: value for name in ("lambda1", "lambda2") if np.shape(value := getattr(problem, name)) == sweep}
-        return jax.vmap(lambda swept, member: diagnose(replace(problem, **swept), member))(swept, solution)
-    problem, particles = prepare(problem, solution.particles)
-    state = as_state(problem, solution.state)
+    given = held(solution)
+    with validating() as is_valid:
+        problem, particles = prepare(problem, given.particles)
+        state = _judged_state(problem, given._replace(particles=particles))
+    if isinstance(solution, Solution):  # the state of a user's solver doesn't say that it froze
+        state = replace(state, status=jnp.where(is_frozen(solution.status), solution.status, state.status))
+    return _verdict(marked(state, is_valid()), problem)
+
+
+def _judged_state(problem: Statement, given: Held) -> State:
+    state = as_state(problem, given.state, given.particles)
     if state.dual is not None and problem._offers.finite:
-        prepare_dual(problem, particles, state.dual)
-    return _verdict(state, problem)[1]
+        prepare_dual(problem, given.particles, state.dual)
+    if given.weights is None or state.weights is not None:
+        return state
+    memory = ConicMemory(masses(given.weights, given.particles), jnp.zeros(0))
+    return replace(state, memory=memory, record=state.record._replace(entropic=jnp.bool_(False)))

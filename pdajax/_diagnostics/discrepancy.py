@@ -11,6 +11,7 @@ Each domain gives its `A` and its `D`.
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,27 +20,33 @@ from jax import Array
 from pdajax._base.checks import as_scalar
 from pdajax._base.compile import compiled
 from pdajax._base.trees import PyTree, Scalar, flatten, working_dtype
+from pdajax._diagnostics.energy import weighed
+from pdajax._diagnostics.held import takes_sweeps
 from pdajax._geometry.space import Space
-from pdajax._objectives.prepare import objective_of, prepare
+from pdajax._objectives.prepare import objective_of
 from pdajax._objectives.statement import Statement
 from pdajax._objectives.tiles import on_pairs, sum_tiles, tile_rows
 
 
-def kernel_gradient_discrepancy(problem: Statement, particles: PyTree, *, bandwidth: Scalar = 1.0) -> Array:
+@takes_sweeps
+def kernel_gradient_discrepancy(
+    problem: Statement, particles: Any, *, bandwidth: Scalar = 1.0, weights: Any = None
+) -> Array:
     """How far the particles are from stationary, from their gradients alone. It takes every objective with λ₂ > 0.
 
     It is the kernel Stein discrepancy for the optimum's score `−∇V/λ₂`: the root of the mean over all pairs, with
     the kernel `(1 + ‖θ − θ′‖²/bandwidth²)^(−½)`. For draws from the optimum it falls as `1/√M`. It is blind to how
-    distant wells share the mass. It takes bounded memory, and `O(M²p)` time.
+    distant wells share the mass. It takes bounded memory, and `O(M²p)` time. `particles` and `weights` are as for
+    `energy`.
 
     Example:
         ```python
         assert pdajax.kernel_gradient_discrepancy(problem, particles) > 0
         ```
     """
-    problem, particles = prepare(problem, particles)
+    problem, particles, weights = weighed(problem, particles, weights, "kernel_gradient_discrepancy")
     as_scalar("lambda2", problem.lambda2, working_dtype(particles))
-    return _discrepancy(particles, problem, as_scalar("bandwidth", bandwidth, working_dtype(particles)))
+    return _discrepancy(particles, problem, weights, as_scalar("bandwidth", bandwidth, working_dtype(particles)))
 
 
 def _stein_kernel(space: Space, bandwidth: Array, one: tuple[Array, Array], other: tuple[Array, Array]) -> Array:
@@ -56,15 +63,17 @@ def _stein_kernel(space: Space, bandwidth: Array, one: tuple[Array, Array], othe
 
 
 @compiled
-def _discrepancy(particles: PyTree, problem: Statement, bandwidth: Array) -> Array:
+def _discrepancy(particles: PyTree, problem: Statement, weights: Array | None, bandwidth: Array) -> Array:
     objective = objective_of(problem, particles)
     space, theta = objective.space, objective.space.project(flatten(particles))
-    score = -objective.field(theta).gradient / problem.lambda2
+    score = -objective.field(theta, weights).gradient / problem.lambda2
     drift = space.drift(theta, score)
     kernel, rows = functools.partial(_stein_kernel, space, bandwidth), (theta, drift)
 
-    def term(tile: tuple[Array, Array], fresh: Array) -> Array:
-        return jnp.where(fresh[None], on_pairs(kernel, rows, tile), 0).sum(axis=1)
+    shares = jnp.full_like(theta[:, 0], 1 / len(theta)) if weights is None else weights
 
-    sums = sum_tiles(term, rows, tile_rows(kernel, rows, rows), jnp.zeros_like(theta[:, 0]))
-    return jnp.sqrt(jnp.maximum(sums.sum(), 0)) / len(theta)
+    def term(tile: Any, fresh: Array) -> Array:
+        return jnp.where(fresh[None], on_pairs(kernel, rows, tile[0]) * tile[1][None], 0).sum(axis=1)
+
+    sums = sum_tiles(term, (rows, shares), tile_rows(kernel, rows, rows), jnp.zeros_like(shares))
+    return jnp.sqrt(jnp.maximum(jnp.sum(shares * sums), 0))

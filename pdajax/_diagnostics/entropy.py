@@ -16,8 +16,8 @@ from pdajax._geometry.space import Space
 from pdajax._objectives.tiles import TILE_ENTRIES, map_tiles
 
 
-def entropy(theta: Array, space: Space) -> Array:
-    """Relative to the space's volume, in bounded memory and `O(M²p)` time."""
+def entropy(theta: Array, space: Space, weights: Array | None = None) -> Array:
+    """Relative to the space's volume, in bounded memory and `O(M²p)` time. A mass `w` makes `q` `M·w` times denser."""
     count, factors = len(theta), space.balls(theta)
 
     def nearest(rows: Array) -> Array:
@@ -25,4 +25,7 @@ def entropy(theta: Array, space: Space) -> Array:
         return jnp.where(rows[:, None] == jnp.arange(count)[None], jnp.inf, squares).min(axis=1)
 
     radius = jnp.sqrt(map_tiles(nearest, jnp.arange(count), max(4 * TILE_ENTRIES // theta.size, 1)))
-    return digamma(count) + float(np.euler_gamma) + sum(f.log_volume(radius).mean() for f in factors)
+    surprise = digamma(count) + float(np.euler_gamma) + sum(f.log_volume(radius) for f in factors)
+    if weights is None:
+        return jnp.mean(surprise)
+    return jnp.sum(jnp.where(weights > 0, weights * (surprise - jnp.log(count * weights)), 0))

@@ -4,27 +4,26 @@ from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
 
 from pdajax._base.status import is_frozen
-from pdajax._base.trees import flatten
-from pdajax._diagnostics.status import Diagnosis, Snapshot, assess, decide
+from pdajax._base.trees import PyTree, flatten
+from pdajax._diagnostics.status import Diagnosis, Snapshot, assess
 from pdajax._objectives.prepare import objective_of
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.state import State, bare_state
 
 
-def as_state(problem: Statement, state: Any) -> State:
+def as_state(problem: Statement, state: Any, particles: PyTree) -> State:
     """Ours as it is. Of a user's, the particles, and the dual if it is shaped as the predictions."""
     if isinstance(state, State):
         return state
-    bare, dual = bare_state(state.particles), getattr(state, "dual", None)
-    if getattr(dual, "shape", ()) != problem._dual_shape(state.particles):
+    bare, dual = bare_state(particles), getattr(state, "dual", None)
+    if getattr(dual, "shape", ()) != problem._dual_shape(particles):
         return bare
     return replace(bare, dual=jnp.asarray(dual, bare.offset.dtype), independent=True)
 
 
-def verdict(state: State, problem: Statement) -> tuple[Array, Diagnosis]:
+def verdict(state: State, problem: Statement) -> Diagnosis:
     """The status of a run that ended at this state, and the figures behind it."""
     objective, record = objective_of(problem, state.particles), state.record
     snapshot = Snapshot(
@@ -36,4 +35,4 @@ def verdict(state: State, problem: Statement) -> tuple[Array, Diagnosis]:
         anneal=record.anneal,
     )
     diagnosis = assess(objective, snapshot)
-    return jnp.where(is_frozen(state.status), state.status, decide(diagnosis)), diagnosis
+    return replace(diagnosis, status=jnp.where(is_frozen(state.status), state.status, diagnosis.status))

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.tree_util import register_dataclass
 
+from pdajax._base.named import register_with_status
 from pdajax._base.random import Purpose, key_for, normal_like
 from pdajax._base.status import Status
 from pdajax._base.trees import take
@@ -47,12 +47,13 @@ class Snapshot(NamedTuple):
     anneal: Array
 
 
-@register_dataclass
+@register_with_status
 @dataclass(frozen=True, kw_only=True)
 class Diagnosis:
     """What a status is decided from, in units of the objective. The run fails if `unsettled + trapped > 0.05·scale`.
 
     Attributes:
+        status: A `Status`, as an integer array.
         unsettled: What moving the particles a little further gains, beyond what heat and particle noise explain.
         trapped: What passing mass from high wells to low ones, or to an empty one, then gains.
         particle_noise: What the particles' randomness adds. It falls as 1 over their number. It doesn't say whether
@@ -60,6 +61,7 @@ class Diagnosis:
         scale: The size of the objective, measured so that a constant in the loss or the regulariser doesn't count.
     """
 
+    status: Array
     unsettled: Array
     trapped: Array
     particle_noise: Array
@@ -137,16 +139,18 @@ def assess(objective: Objective, snapshot: Snapshot) -> Diagnosis:
     # A run at another temperature has been solving another problem, however well.
     wrong_temperature = jnp.where(judge.heat > 0, jnp.minimum(jnp.abs(snapshot.anneal - 1), 1), 0)
     unsettled = jnp.maximum(unsettled, wrong_temperature * scale)
+    unsettled = jnp.where(jnp.isnan(unsettled), jnp.inf, unsettled)
     return Diagnosis(
-        unsettled=jnp.where(jnp.isnan(unsettled), jnp.inf, unsettled),
+        status=decide(unsettled, trapped, scale),
+        unsettled=unsettled,
         trapped=trapped,
         particle_noise=noise + judge.heat / len(snapshot.theta),  # the mean of M draws is itself a hot particle
         scale=scale,
     )
 
 
-def decide(diagnosis: Diagnosis) -> Array:
+def decide(unsettled: Array, trapped: Array, scale: Array) -> Array:
     """Particles count as trapped only once they have settled: until then, more steps may yet move them."""
-    unsettled, trapped, allowed = diagnosis.unsettled, diagnosis.trapped, TOLERANCE * diagnosis.scale
+    allowed = TOLERANCE * scale
     failure = jnp.where(unsettled < jnp.minimum(trapped, allowed), Status.NOT_MIXED, Status.NOT_CONVERGED)
     return jnp.where((unsettled + trapped <= allowed) & jnp.isfinite(allowed), Status.OK, failure).astype(jnp.int32)

@@ -10,13 +10,14 @@ from jax.tree_util import Partial
 from pdajax._base.checks import as_arrays, cast
 from pdajax._base.compile import compiled
 from pdajax._base.trees import PyTree, flatten, working_dtype
+from pdajax._diagnostics.energy import weighed
+from pdajax._diagnostics.held import check_one_run
 from pdajax._objectives.forms import one_row, shapes
-from pdajax._objectives.particles import masses
-from pdajax._objectives.prepare import composite_of, objective_of, prepare
+from pdajax._objectives.prepare import composite_of, objective_of
 from pdajax._objectives.statement import Statement
 
 
-def first_variation(problem: Statement, particles: PyTree, *, weights: Any = None) -> Callable[[PyTree], Array]:
+def first_variation(problem: Statement, particles: Any, *, weights: Any = None) -> Callable[[PyTree], Array]:
     """The function `θ ↦ V(θ)`: the rate at which the energy changes as mass is added at θ, regulariser included.
 
     At the optimum, the density is proportional to `exp(−V/λ₂)`. With λ₂ = 0, `V` is level where there is mass,
@@ -24,8 +25,8 @@ def first_variation(problem: Statement, particles: PyTree, *, weights: Any = Non
 
     Args:
         problem: A `Problem` on finite data, a `Mixture`, `Moments` or an `Interaction`.
-        particles: They stand for the distribution.
-        weights: Their masses, such as `solution.weights`. The default is `1/M` each.
+        particles: They stand for the distribution: bare, or in a `Solution`, a state or `optax.Params`.
+        weights: Their masses, in place of their own or of `1/M` each.
 
     Returns:
         A function of one particle, or of many stacked on leading axes, which JAX can transform.
@@ -36,8 +37,8 @@ def first_variation(problem: Statement, particles: PyTree, *, weights: Any = Non
         assert potential(particles).shape == (64,) and jax.grad(potential)(jnp.zeros(2)).shape == (2,)
         ```
     """
-    problem, particles = prepare(problem, particles)
-    weights = masses(weights, particles)
+    check_one_run(particles, "first_variation")
+    problem, particles, weights = weighed(problem, particles, weights, "first_variation")
     return Partial(_at, problem, particles, weights, own_dual(particles, problem, weights))
 
 

@@ -4,7 +4,7 @@ Ours have that form. A user's promises only `init`, `step` and `state.particles`
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import chex
 import jax
@@ -30,6 +30,10 @@ from pdajax._solvers.state import State
 class Ours:
     solver: Solver
 
+    @property
+    def anneals(self) -> bool:
+        return getattr(self.solver, "anneal", None) is not None
+
     def init(self, given: Any, problem: Statement, particles: PyTree, key: Array) -> Any:
         """What is prepared already isn't checked again, unless a subclass has its own `init`."""
         if getattr(given.init, "__func__", None) is Solver.init:
@@ -38,6 +42,10 @@ class Ours:
 
     def enter(self, problem: Statement, state: Any) -> State:
         return state
+
+    def moved_to(self, problem: Statement, state: State, particles: PyTree) -> State:
+        """With other particles, and nothing kept that depends on them or on the data."""
+        return self.solver._refreshed(objective_of(problem, particles), replace(state, particles=particles))
 
     def step(self, problem: Statement, state: State) -> tuple[State, dict[str, Array]]:
         state = take_step(state, problem, self.solver)
@@ -67,6 +75,8 @@ class Wrapped(NamedTuple):
 class Theirs:
     their_step: Any
 
+    anneals: ClassVar[bool] = False
+
     def init(self, given: Any, problem: Statement, particles: PyTree, key: Array) -> Any:
         return given.init(problem, particles, key=key)
 
@@ -74,6 +84,12 @@ class Theirs:
         if not hasattr(state, "particles"):
             raise TypeError("A solver's state must have a `particles` attribute.")
         return _entered(state, problem, self.their_step)
+
+    def moved_to(self, problem: Statement, state: State, particles: PyTree) -> State:
+        """What else it keeps is its own affair."""
+        inner = state.memory.inner
+        inner = getattr(type(inner), "_replace", replace)(inner, particles=particles)  # a named tuple or a dataclass
+        return replace(state, particles=particles, memory=state.memory._replace(inner=inner))
 
     def step(self, problem: Statement, state: State) -> tuple[State, dict[str, Array]]:
         """The run is frozen when the particles or their energy stop being finite."""
@@ -101,7 +117,7 @@ class Theirs:
 
 def _around(problem: Statement, inner: Any, info: dict[str, Array]) -> State:
     """On a stream the risk is that of one fixed batch, which the solver never sees."""
-    state, objective = as_state(problem, inner), objective_of(problem, inner.particles)
+    state, objective = as_state(problem, inner, inner.particles), objective_of(problem, inner.particles)
     theta, fixed = flatten(state.particles), objective.draw(None, key_for(jnp.zeros(2, jnp.uint32), Purpose.BATCH))
     risk, penalty = fixed.measure(theta, state.weights)[0], mean_over(objective.penalties(theta), state.weights)
     return replace(state, info=info | {"risk": risk, "regularizer": penalty}, memory=Wrapped(inner, state.weights))
@@ -115,13 +131,20 @@ def _entered(inner: Any, problem: Statement, step: Any) -> State:
     return _around(problem, inner, jax.tree.map(jnp.zeros_like, info))
 
 
-def adopt(problem: Statement, solver: Any, particles: PyTree) -> tuple[Statement, PyTree, Ours | Theirs]:
-    """Check all three. A solver that is a pytree compiles once; any other may have changed since the last call."""
+def in_one_form(solver: Any) -> Solver | Theirs:
+    """A solver that is a pytree compiles once; any other may have changed since the last call."""
     if not (hasattr(solver, "init") and hasattr(solver, "step")) or isinstance(solver, type):
         raise TypeError(f"solver must be an object with init and step, such as pdajax.PDA(); got {solver!r}.")
-    if getattr(solver.step, "__func__", None) is Solver.step:
-        problem, particles, solver = solver._prepared(problem, particles)
-        return problem, particles, Ours(solver)
+    if isinstance(solver, Theirs) or getattr(solver.step, "__func__", None) is Solver.step:
+        return solver
     if jax.tree_util.all_leaves([solver]):
-        return *prepare(problem, particles), Theirs(Partial(lambda problem, state: solver.step(problem, state)))
-    return *prepare(problem, particles), Theirs(Partial(type(solver).step, solver))
+        return Theirs(Partial(lambda problem, state: solver.step(problem, state)))
+    return Theirs(Partial(type(solver).step, solver))
+
+
+def adopt(problem: Statement, solver: Any, particles: PyTree) -> tuple[Statement, PyTree, Ours | Theirs]:
+    """Check all three."""
+    if isinstance(solver := in_one_form(solver), Theirs):
+        return *prepare(problem, particles), solver
+    problem, particles, solver = solver._prepared(problem, particles)
+    return problem, particles, Ours(solver)

@@ -6,6 +6,7 @@ length is an argument: so Ctrl-C is heard, the bar needs no callback, and no oth
 
 import contextlib
 import functools
+import inspect
 import math
 import time
 from collections.abc import Callable
@@ -16,27 +17,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.tree_util import register_dataclass
+from jax.tree_util import Partial, register_dataclass
 
 from pdajax._base.compile import compiled, compiled_in_haste, is_tracing
 from pdajax._base.limits import NUMBERS
 from pdajax._base.status import is_frozen
 from pdajax._base.trees import STATIC, PyTree, only_if
+from pdajax._diagnostics.held import with_masses
 from pdajax._diagnostics.snapshot import verdict
 from pdajax._driver import progress
 from pdajax._driver.stopping import ends_stretch, is_level, is_settled, steps_left_in_stretch, watch
 from pdajax._objectives.forms import result_form
 from pdajax._objectives.prepare import objective_of
 from pdajax._objectives.statement import Statement
+from pdajax._solvers.solution import equal_masses
 from pdajax._solvers.state import State
 
-Metrics = Callable[[PyTree], dict[str, Any]]
+Metrics = Callable[..., dict[str, Any]]
 Trace = dict[str, Any]
 
 NO = np.False_
 BLOCK_SECONDS = 0.25  # long beside the cost of a call, and short to wait for
 BLOCK_STEPS, BLOCK_ENTRIES = 1024, 2**22  # the most rows, and numbers, in one block's trace
-TRACE_ENTRIES = 5  # in a row, before the user's metrics: the most that our solvers have, but for MALA's sixth
+TRACE_ENTRIES = 6  # in a row, before the user's metrics: the most that our solvers have, but for MALA's seventh
 
 
 @register_dataclass
@@ -57,9 +60,19 @@ class Job:
         return Job(self.problem, self.solver, self.metrics)
 
 
+def _metrics(metrics: Metrics | None, particles: PyTree, weights: Array | None) -> dict[str, Any]:
+    if metrics is None:
+        return {}
+    wanted = inspect.signature(metrics).parameters.get("weights")
+    with with_masses(particles, weights):
+        if wanted is None or wanted.default is not wanted.empty:
+            return metrics(particles)
+        return metrics(particles, weights=equal_masses(particles, 0) if weights is None else weights)
+
+
 def check_trace(job: Job, particles: PyTree, num_steps: int) -> None:
     """For a trace that is made at full length, however soon the run ends."""
-    extra = {} if job.metrics is None else result_form(job.metrics, particles)
+    extra = result_form(Partial(_metrics, job.metrics), particles, None)
     row = TRACE_ENTRIES + sum(entry.size for entry in jax.tree.leaves(extra))
     NUMBERS.check("The trace", num_steps, row, advice="It has a row for each of num_steps: resume a shorter run.")
 
@@ -68,12 +81,15 @@ def check_trace(job: Job, particles: PyTree, num_steps: int) -> None:
 def _step(job: Job, state: State) -> tuple[State, Trace]:
     """One step, and its row of the trace."""
     state, info = job.solver.step(job.problem, state)
-    extra = {} if job.metrics is None else job.metrics(state.particles)
+    extra = _metrics(job.metrics, state.particles, state.weights)
     if not isinstance(extra, dict):
         raise TypeError(f"metrics must return a dict, got {type(extra).__name__}.")
     if taken := sorted(extra.keys() & info.keys()):
         raise ValueError(f"metrics returns {taken[0]!r}, which the trace has already: choose another name.")
-    return watch(job.problem, state), info | extra
+    derived = {"energy": info["risk"] + job.problem.lambda1 * info["regularizer"]}
+    if job.solver.anneals:
+        derived["temperature"] = job.problem.lambda2 * state.record.anneal
+    return watch(job.problem, state), derived | info | extra
 
 
 @compiled_in_haste
@@ -85,8 +101,8 @@ def look(state: State, problem: Statement, tolerance: Array, is_last: Array, is_
     level = only_if(is_due, lambda _: is_level(objective_of(problem, state.particles), state, tolerance), False)
 
     def judged(_: Any) -> tuple[Array, Array]:
-        status, diagnosis = verdict(state, problem)
-        return level & is_settled(diagnosis, tolerance), status
+        diagnosis = verdict(state, problem)
+        return level & is_settled(diagnosis, tolerance), diagnosis.status
 
     return only_if((level | (is_live & is_last)) & ~is_draft, judged, (level, state.status))
 

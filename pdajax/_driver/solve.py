@@ -9,10 +9,12 @@ from jax.tree_util import Partial
 from pdajax._base.checks import as_scalar, check_count, check_key, validating
 from pdajax._base.limits import STEPS
 from pdajax._base.trees import PyTree, Scalar, working_dtype
+from pdajax._diagnostics.held import for_each_member, sweep_shape
 from pdajax._driver.adopted import adopt
 from pdajax._driver.advice import warn_of
 from pdajax._driver.loop import NO, Job, Metrics, check_trace, look, run
 from pdajax._objectives.statement import Statement
+from pdajax._solvers.carried import TransformState
 from pdajax._solvers.solution import Solution
 from pdajax._solvers.solver import marked
 
@@ -37,7 +39,8 @@ def solve(
         particles: Where to start, stacked on axis 0, as `init_particles` gives them.
         num_steps: The number of outer steps; with a `tolerance`, the most.
         key: A JAX random key, the only source of randomness.
-        metrics: A function of the particles that returns a dict, which is added to the trace at each step.
+        metrics: A function of the particles that returns a dict, which is added to the trace at each step. If it
+            needs a second argument, named `weights`, it gets their masses.
         progress: Show a bar with the risk.
         tolerance: Stop once going on would gain less than this share of the `scale` that `diagnose` gives. The
             trace keeps its length, its later rows repeat the last, and `state.step` says where the run stopped.
@@ -91,17 +94,27 @@ def resume(
     `DIVERGED`, `HISTORY_FULL` or `INVALID` stays frozen. A state that has lost its `dual`, as a pickled estimator's
     has, gets the loss's slopes at its own predictions.
 
+    A sweep's state resumes every member. The two λ, and the solver's numbers, may then have the sweep's shape.
+
     Example:
         ```python
         first = pdajax.solve(problem, pdajax.MFLD(), particles, num_steps=50, key=jax.random.key(0))
         assert pdajax.resume(problem, pdajax.MFLD(), first.state, num_steps=10).state.step == 60
         ```
     """
-    if isinstance(state, Solution) or not hasattr(state, "particles"):
+    if isinstance(state, Solution | TransformState) or not hasattr(state, "particles"):
         raise TypeError(
             "resume needs a solver's state, such as solution.state or load(path, like=state); "
             f"got {type(state).__name__}."
         )
+    if sweep_shape(state):
+
+        def member(problem: Statement, state: Any, solver: Any, tolerance: Any) -> Solution:
+            return resume(
+                problem, solver, state, num_steps=num_steps, metrics=metrics, progress=progress, tolerance=tolerance
+            )
+
+        return for_each_member(member, problem, state, solver, tolerance)
     job, particles = _job(problem, solver, state.particles, num_steps, metrics, tolerance, padded=True)
     state = job.solver.resumable(job.problem, particles, state)
     return _finish(job, solver, state, num_steps, progress, padded=True)

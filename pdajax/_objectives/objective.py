@@ -8,8 +8,9 @@ masses, with `None` for `1/M` each.
 """
 
 import abc
+import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -81,6 +82,16 @@ class Objective(abc.ABC):
     def sample(self, size: int, key: Array) -> "Objective":
         """An estimate from about `size` examples, or all of them, never asking a stream for more than its size."""
         return self.draw(size, key)
+
+    def halves(self) -> tuple["Objective", "Objective"]:
+        """If it offers only one batch: two estimates with independent errors, each of twice that batch's variance."""
+        raise NotImplementedError
+
+    def heated(self, factor: Array) -> Self:
+        """With λ₂ multiplied."""
+        other = copy.copy(self)
+        other.lambda2 = factor * self.lambda2
+        return other
 
     def is_larger_than(self, size: int) -> bool:
         """Whether a `sample` of this size would leave examples out."""

@@ -82,20 +82,6 @@ def _draw(like: PyTree, domain: PyTree, scale: Array, key: Array, is_valid: Arra
     return cast_like(unflatten(jnp.where(is_valid, space.scatter(normal, scale), jnp.nan), like), like)
 
 
-def predict(problem: Statement, particles: PyTree, x: PyTree, weights: Any = None) -> Array:
-    """The network's outputs `Σᵣ wᵣ·h(θᵣ, x)` for each row of `x`, in bounded memory; or a mixture's log density.
-
-    The particles' masses `weights` are `1/M` each by default.
-
-    Example:
-        ```python
-        assert pdajax.predict(problem, particles, x).shape == (32,)
-        ```
-    """
-    offers_of(problem)
-    return predict_with(problem._predictor(), particles, x, weights)
-
-
 def predict_with(predictor: Any, particles: PyTree, x: PyTree, weights: Any = None) -> Array:
     if predictor is None:
         raise TypeError("Only a Problem or a Mixture makes predictions. Here the particles themselves are the result.")

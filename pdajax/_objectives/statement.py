@@ -20,6 +20,7 @@ class Offers(NamedTuple):
     dual: bool = False  # it is F(∫φ dq), so a slope of F defines a potential in which particles don't interact
     rows: bool = False  # it is a mean over examples, of which a batch gives an estimate
     finite: bool = True  # false for a stream: nothing can be computed but on what is drawn from it
+    one_batch: bool = False  # of a stream, is all that a step gets
     first_variation: bool = True  # false if only its gradient at the particles is known, and masses mean nothing
     convex: bool = True  # in the distribution
     leads: bool = False  # each example suggests a place for a particle

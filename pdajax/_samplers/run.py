@@ -64,7 +64,7 @@ def _measured_step(
     sampler: Sampler, target: Target, first: Point, chain: Chain, t: Array, key: Array
 ) -> tuple[Array, Chain, Array]:
     """The step, the chain with its new measurements, and the gradients that they took. None has a derivative."""
-    count = probes_due(chain, t, sampler.num_steps)
+    count = probes_due(target, chain, t, sampler.num_steps)
     measured = probe(target, first, chain, step_keys(key, 0)[1], count)
     if target.subsampled:
         other = step_keys(key, sampler.num_steps)[1]

@@ -30,8 +30,10 @@ def _thermal_energy(target: Target) -> Array:
     return jnp.maximum(target.space.dimension * target.temperature / 2, NEGLIGIBLE * target.budget)
 
 
-def probes_due(chain: Chain, t: Array, num_steps: int) -> Array:
-    due = (t <= SETTLING) | (t % max(UPDATES_PER_PROBE // num_steps, 1) == 0)
+def probes_due(target: Target, chain: Chain, t: Array, num_steps: int) -> Array:
+    """With one batch to a step, no secant holds Λ up between probes, so it must have few steps to fall in."""
+    period = max(UPDATES_PER_PROBE // num_steps, 1) if target.halves is None else 2
+    due = (t <= SETTLING) | (t % period == 0)
     return jnp.where(chain.curvature > 0, due, FIRST_PROBES).astype(jnp.int32)
 
 
@@ -73,9 +75,12 @@ def measure_noise(target: Target, point: Point, chain: Chain, key: Array) -> Cha
 
     Far from the optimum more noise can be afforded, so the budget grows by a share of what one step is sure to gain.
     """
-    other = target.evaluate(point.theta, key, point.extra).gradient
-    variance = row_dots(other - point.gradient, other - point.gradient).mean() / 2
-    gain = jnp.maximum(row_dots(other, point.gradient).mean() - variance, 0) / (2 * chain.curvature)
+    if target.halves is None:
+        one, other, share = point.gradient, target.evaluate(point.theta, key, point.extra).gradient, 1.0
+    else:
+        one, other, share = *target.halves(point.theta), 0.5
+    variance = share * row_dots(other - one, other - one).mean() / 2
+    gain = jnp.maximum(row_dots(other, one).mean() - variance, 0) / (2 * chain.curvature)
     noise = variance / (target.budget + SPARE * gain + jnp.finfo(variance.dtype).tiny)
     return chain._replace(noise=jnp.where(chain.noise > 0, noise + NOISE_MEMORY * (chain.noise - noise), noise))
 

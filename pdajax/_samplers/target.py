@@ -35,6 +35,7 @@ class Target(NamedTuple):
         friction: The friction that suits it, over √μ. At 2 the slowest oscillation would just be damped.
         extra: The extra to start from.
         adapt: `(extra, damping) ↦ extra` after each update, for a target that changes as it is sampled.
+        halves: `θ ↦` the gradients on the two halves of a subsample, if no key gives another.
     """
 
     evaluate: Callable[[Array, Array, Any], Point]
@@ -47,6 +48,7 @@ class Target(NamedTuple):
     friction: float = 3.0
     extra: Any = None
     adapt: Callable[[Any, Array], Any] = lambda extra, _: extra
+    halves: Callable[[Array], list[Array]] | None = None
 
 
 class Trip(NamedTuple):

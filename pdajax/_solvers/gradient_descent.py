@@ -41,6 +41,9 @@ class GradientDescent(Solver):
         info = state.info | {"step_size": step, "grad_evals": state.info["grad_evals"] + 1}
         return self._measured(objective, replace(self._track_dual(objective, state), particles=particles, info=info))
 
+    def _for_batches(self) -> Self:
+        return self
+
     def _advice(self, offers: Offers) -> Advice:
         return [
             (Status.DIVERGED, "Use a smaller step_size."),

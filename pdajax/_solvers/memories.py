@@ -21,6 +21,13 @@ class AugmentedMemory(NamedTuple):
     root_inertia: Array
 
 
+class OpeningMemory(NamedTuple):
+    """Running means, which stand in for a fixed sample where a step has only one batch."""
+
+    scale: Array
+    slope: Array  # the energy's fall along the lead
+
+
 class ConicMemory(NamedTuple):
     weights: Array
     carried: Array  # the lowest points of the last search

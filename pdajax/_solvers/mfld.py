@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import jax.numpy as jnp
-from jax import Array
 from jax.tree_util import register_dataclass
 
 from pdajax._base.checks import as_schedule, check_optional_counts, check_switch
@@ -15,10 +14,10 @@ from pdajax._objectives.objective import Objective
 from pdajax._objectives.statement import Offers, Statement
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, run
-from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
+from pdajax._samplers.sampler import Sampler, checked_sampler
 from pdajax._samplers.target import Target, start_chain
 from pdajax._solvers.birth_death import Doubts, birth_death, pair_count, undifferentiated
-from pdajax._solvers.solver import BUDGET, Advice, Solver, after_move
+from pdajax._solvers.solver import BUDGET, Advice, Solver, after_move, annealed, one_move
 from pdajax._solvers.state import State
 from pdajax._solvers.targets import mean_field_target
 
@@ -57,7 +56,7 @@ class MFLD(Solver):
         wrap_callables(self, "anneal")
 
     def _advance(self, objective: Objective, state: State) -> State:
-        t, theta, state = state.step, flatten(state.particles), self._annealed(state, state.step)
+        t, theta, state = state.step, flatten(state.particles), annealed(state, self.anneal, state.step)
         temperature, budget = objective.lambda2 * state.record.anneal, BUDGET * self._scale(objective, state)
         target = mean_field_target(objective, theta, temperature, state.chain.curvature, self.batch_size, budget)
         moved = run(self.sampler, target, theta, state.chain, t, key_for(state.seed, Purpose.SAMPLER, t))
@@ -67,15 +66,20 @@ class MFLD(Solver):
         seen = None if moved.last is None or target.subsampled else moved.last.extra
         return self._measured(objective, after_move(objective, state, moved), seen and (seen.risk, seen.outputs))
 
-    def _jumped(self, objective: Objective, state: State, moved: Moved, target: Target) -> Moved:
+    def _jumped(self, objective: Any, state: State, moved: Moved, target: Target) -> Moved:
         """The averaged dual must agree with `V`, which a passing oscillation may have tilted."""
-        batch, theta, exact = self._batch(objective, state.seed, state.step), moved.theta, self._predicts_all(objective)
+        theta, exact = moved.theta, self._predicts_all(objective)
+        batch, other = (
+            objective.halves()
+            if objective.offers.one_batch
+            else (self._batch(objective, state.seed, state.step + ahead) for ahead in (0, 1))
+        )
         if exact and moved.last is not None:
             now, evals = moved.last.extra, 0
         else:
             now, evals = batch.field(theta), 1
         if not exact:
-            second_opinion = self._batch(objective, state.seed, state.step + 1).first_variation(theta)
+            second_opinion = other.first_variation(theta)
             doubts = Doubts(second_opinion, now.outputs, BATCH_DOUBT * jnp.std(second_opinion(theta)[0] - now.value))
         else:
             doubts = Doubts(
@@ -84,22 +88,17 @@ class MFLD(Solver):
         moved = moved._replace(grad_evals=moved.grad_evals + evals)
         return birth_death(batch, moved, now.value, target.temperature, doubts, pair_count(theta), state.step)
 
-    def _annealed(self, state: State, t: Array) -> State:
-        anneal = at_step(1 if self.anneal is None else self.anneal, t, state.offset.dtype)
-        return replace(state, record=state.record._replace(anneal=anneal))
+    def _for_batches(self) -> Self:
+        return one_move(self)
 
     def _start(self, objective: Objective, state: State) -> State:
-        state = self._annealed(state, state.step + 1)
+        state = annealed(state, self.anneal, state.step + 1)
         temperature, key = objective.lambda2 * state.record.anneal, key_for(state.seed, Purpose.START)
         return replace(state, chain=start_chain(objective.space, flatten(state.particles), temperature, key))
 
     def _advice(self, offers: Offers) -> Advice:
-        advice = super()._advice(offers)
-        if self.anneal is not None:
-            advice += [(Status.NOT_CONVERGED, "The anneal schedule must have reached 1 by the end.")]
-        return advice + [(Status.NOT_MIXED, "So does an anneal schedule that starts hot.")] * (
-            not offers.first_variation
-        )
+        start_hot = [(Status.NOT_MIXED, "So does an anneal schedule that starts hot.")]
+        return super()._advice(offers) + start_hot * (not offers.first_variation)
 
     def _batch_size(self) -> int | None:
         return self.batch_size

@@ -1,30 +1,40 @@
 """What a run returns."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.tree_util import register_dataclass
 
+from pdajax._base.checks import concrete
 from pdajax._base.compile import PER_PARTICLE
-from pdajax._base.trees import PyTree, working_dtype
+from pdajax._base.named import names_of, register_with_status
+from pdajax._base.trees import PyTree, take, working_dtype
 from pdajax._objectives.particles import predict_with
 from pdajax._solvers.state import State
 
 
-@register_dataclass
-@dataclass(frozen=True, kw_only=True)
+def equal_masses(particles: PyTree, sweep_axes: int) -> Array:
+    shape = jax.tree.leaves(particles)[0].shape[: sweep_axes + 1]
+    return jnp.full(shape, 1 / shape[-1], working_dtype(particles))
+
+
+@register_with_status
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Solution:
     """The result of `solve` or `resume`. It is a pytree, so `jax.vmap` can return it.
+
+    A sweep's has a `len`, and takes any index on the sweep's axes: `solutions[2]` is one member's `Solution`.
 
     Attributes:
         particles: The final particles.
         state: The solver's final state, for `resume`.
-        status: A `Status`, as an integer array.
-        trace: Arrays with one row for each outer step, describing the particles after it: `risk`,
-            `regularizer` (its mean, without λ₁), the solver's `info`, and your `metrics`.
+        status: A `Status`, as an integer array. Outside `jit` it prints by name.
+        trace: Arrays with one row for each outer step, describing the particles after it: `risk`, `regularizer` (its
+            mean, without λ₁), `energy`, the `temperature` under `anneal`, the solver's `info`, and your `metrics`.
     """
 
     particles: PyTree = field(metadata=PER_PARTICLE)
@@ -36,10 +46,8 @@ class Solution:
     @property
     def weights(self) -> Array:
         """Each particle's mass: `1/M`, unless the solver moves it. The axes of a sweep come first."""
-        if (moved := self._moved_weights) is not None:
-            return moved
-        shape = jax.tree.leaves(self.particles)[0].shape[: self.status.ndim + 1]
-        return jnp.full(shape, 1 / shape[-1], working_dtype(self.particles))
+        moved = self._moved_weights
+        return equal_masses(self.particles, self.status.ndim) if moved is None else moved
 
     @property
     def _moved_weights(self) -> Array | None:
@@ -54,3 +62,58 @@ class Solution:
         for _ in range(self.status.ndim):
             predict = jax.vmap(predict)
         return predict(self._neuron, self.particles, self._moved_weights)
+
+    def summary(self) -> dict[str, list[Any]]:
+        """Columns for `pandas.DataFrame`: each member's `status` by name, its `steps`, and its trace's last row.
+
+        A sweep with several axes is listed as `ravel` would, and a single run as one member.
+        """
+        sweep = self.status.shape
+
+        def last(rows: Any) -> list[Any]:
+            rows = np.asarray(rows).reshape(math.prod(sweep), *rows.shape[len(sweep) :])[:, -1]
+            return rows.tolist() if rows.ndim == 1 else list(rows)
+
+        paths = jax.tree.leaves_with_path(self.trace)
+        columns = {jax.tree_util.keystr(path, simple=True, separator="/"): last(rows) for path, rows in paths}
+        own = {"status": names_of(np.ravel(self.status)), "steps": np.ravel(self._steps).tolist()}
+        return own | {f"trace/{name}" if name in own else name: values for name, values in columns.items()}
+
+    @property
+    def _steps(self) -> Any:
+        """A user's solver need not count them."""
+        if isinstance(self.state, State):
+            return self.state.step
+        return np.full(self.status.shape, self.trace["risk"].shape[-1] if self.trace else 0)
+
+    def _sweep_shape(self) -> tuple[int, ...]:
+        if not self.status.ndim:
+            raise TypeError("This Solution is one run, not a sweep from jax.vmap: it has no members.")
+        return self.status.shape
+
+    def __len__(self) -> int:
+        return self._sweep_shape()[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: Any) -> "Solution":
+        sweep = self._sweep_shape()
+        members: Any = np.arange(math.prod(sweep)).reshape(sweep)  # NumPy refuses an index that JAX would clamp
+        is_traced = any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves(index))
+        chosen = (jnp.asarray(members) if is_traced else members)[index]
+        return take(jax.tree.map(lambda leaf: leaf.reshape(members.size, *leaf.shape[len(sweep) :]), self), chosen)
+
+    def __repr__(self) -> str:
+        if not isinstance(self.status, np.ndarray) or concrete(self._steps) is None:
+            return f"Solution(status={self.status!r})"
+        with np.printoptions(precision=6, threshold=8, linewidth=10**6):
+            figures = {"steps": self._steps} | {
+                name: self.trace[name][..., -1] for name in ("energy",) if np.ndim(self.trace.get(name))
+            }
+            lines = [f"{name}={' '.join(str(np.asarray(value)).split())}" for name, value in figures.items()]
+        names, counts = np.unique(np.ravel(names_of(self.status)), return_counts=True)
+        tally = ", ".join(f"{count} {name}" for name, count in zip(names, counts, strict=True))
+        status = f"{tally}, in a sweep of shape {self.status.shape}" if self.status.ndim else self.status
+        lines = [f"status={status}", *lines, f"particles={jax.tree.map(np.shape, self.particles)}"]
+        return "\n  ".join(["Solution(", *lines, f"trace={list(self.trace)}"]) + "\n)"

@@ -18,7 +18,7 @@ from pdajax._objectives.objective import Objective, mean_over
 from pdajax._objectives.prepare import composite_of, objective_of, offers_of, prepare
 from pdajax._objectives.statement import Offers, Statement
 from pdajax._samplers.run import Moved
-from pdajax._samplers.sampler import Sampler
+from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
 from pdajax._solvers.first_births import may_be_hopeless, with_births
 from pdajax._solvers.state import State, bare_state
 
@@ -84,6 +84,8 @@ class Solver(abc.ABC):
             advice += [(Status.NOT_MIXED, "MFLD(birth_death=True) moves particles between wells.")]
         if offers.first_variation and offers.finite and not self._weighs:
             advice += [(Status.NOT_MIXED, "ConicDescent() finds wells that hold no particle.")]
+        if getattr(self, "anneal", None) is not None:
+            advice += [(Status.NOT_CONVERGED, "The anneal schedule must have reached 1 by the end.")]
         if self._gibbs:
             advice += [
                 (Status.NOT_CONVERGED, "If diagnose() shows much particle_noise, add particles or use AugmentedPDA().")
@@ -142,6 +144,17 @@ class Solver(abc.ABC):
 
     def _first_measured(self, objective: Objective, state: State) -> State:
         return self._measured(objective, state)
+
+    def _refreshed(self, objective: Objective, state: State) -> State:
+        """With the predictions and the risk worked out again, for a state that has none."""
+        return self._measured(objective, state)
+
+    def _for_batches(self) -> Self:
+        """The solver that makes one move on each batch that a user's loader delivers."""
+        raise ValueError(
+            f"{type(self).__name__} remembers the examples, so it can't take batches=True: "
+            "use AugmentedPDA() or MFLD()."
+        )
 
     def _prepared(self, problem: Statement, particles: PyTree) -> tuple[Any, PyTree, Self]:
         plain = self._as_pytree()
@@ -244,6 +257,19 @@ def after_move(objective: Objective, state: State, moved: Moved) -> State:
         info=state.info | {"step_size": moved.step_size, "grad_evals": state.info["grad_evals"] + moved.grad_evals},
         record=state.record._replace(acceptance=moved.acceptance),
     )
+
+
+def annealed(state: State, anneal: Any, t: Array) -> State:
+    """With the multiple of λ₂ for step `t` in its record."""
+    factor = at_step(1 if anneal is None else anneal, t, state.offset.dtype)
+    return replace(state, record=state.record._replace(anneal=factor))
+
+
+def one_move(solver: Any) -> Any:
+    """`_for_batches`, for a solver that has a sampler. More moves on one batch would fit its noise."""
+    if solver.batch_size is not None:
+        raise ValueError("With batches=True your loader chooses the batches: leave the solver's batch_size out.")
+    return replace(solver, sampler=replace(checked_sampler(solver.sampler, float), num_steps=1))
 
 
 def with_acceptance(state: State, sampler: Sampler) -> dict[str, Array]:

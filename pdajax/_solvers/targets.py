@@ -67,4 +67,7 @@ def mean_field_target(
 
     subsampled = batch_size is not None or not objective.offers.finite
     confinement = objective.confinement(theta)
-    return Target(evaluate, objective.space, temperature, confinement, True, subsampled, budget)
+    target = Target(evaluate, objective.space, temperature, confinement, True, subsampled, budget)
+    if not objective.offers.one_batch:
+        return target
+    return target._replace(halves=lambda theta: [half.field(theta).gradient for half in objective.halves()])

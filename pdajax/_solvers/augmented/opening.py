@@ -14,6 +14,7 @@ is `v`, and its noise is the *throttle*: the share of Polyak's step that is take
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -21,6 +22,7 @@ from pdajax._base.random import subkey
 from pdajax._base.trees import select
 from pdajax._objectives.objective import Objective
 from pdajax._samplers.target import Chain, start_chain
+from pdajax._solvers.memories import OpeningMemory
 
 AVERAGING = 4.0  # θ averages about the last quarter of the fast copy's path
 LOOK_AHEAD = 0.07  # of the lead
@@ -29,9 +31,18 @@ MEMORY = 100  # updates that `v` averages
 FIRST_THROTTLE = 0.04  # early noise would scatter the weights that only λ₁ holds, and those come back slowly
 OUTLYING = 30.0  # times the usual √v, beyond which a column's step falls as 1/v, as a Newton step would
 AGITATION, CALMING = 0.02, 300  # the kinetic energy that noise may keep, over the scale; and the updates until it falls
-SHARPEST = 4.0  # the most that the throttle changes by in one outer step
+SHARPEST = 4.0  # the most that the throttle changes by in as many updates as `v` averages
 GAUGE = 512  # examples, which give the scale
 PASSES = 100  # over the data, which cost as much as ten Langevin steps. By then those gain more
+
+
+class Plan(NamedTuple):
+    """Outer step `t` is so many `moves`, each on `size` examples. `key` is the same at every step."""
+
+    t: Array
+    moves: int
+    size: Any
+    key: Array
 
 
 class Flight(NamedTuple):
@@ -47,7 +58,7 @@ class Flight(NamedTuple):
     friction: Array  # `c`, times the updates in this step
 
 
-def _gauge(objective: Objective, theta: Array, key: Array) -> tuple[Array, Array]:
+def gauge(objective: Objective, theta: Array, key: Array) -> tuple[Array, Array]:
     """The scale and the risk."""
     sample = objective.sample(GAUGE, key)
     risk, outputs = sample.measure(theta)
@@ -56,7 +67,7 @@ def _gauge(objective: Objective, theta: Array, key: Array) -> tuple[Array, Array
 
 def opened(objective: Objective, theta: Array, chain: Chain, key: Array) -> Chain:
     """A new chain, in its opening unless the heat matters from the start."""
-    is_cold = objective.heat < AGITATION * _gauge(objective, theta, key)[0]
+    is_cold = objective.heat < AGITATION * gauge(objective, theta, key)[0]
     return select(
         is_cold, Chain(0 * theta, 0 * theta, chain.curvature, jnp.full_like(chain.noise, FIRST_THROTTLE)), chain
     )
@@ -73,10 +84,17 @@ def _averaging(k: Array) -> Array:
     return AVERAGING / (k + AVERAGING - 1)
 
 
-def fly(objective: Objective, theta: Array, chain: Chain, size: int | None, t: Array, count: int, key: Array) -> Flight:
-    """Outer step `t`: `count` updates, each on `size` examples. `key` is the same at every step."""
-    space, done = objective.space, (t - 1).astype(theta.dtype) * count
-    scale, risk = _gauge(objective, theta, subkey(key, t))
+def remembered(batch: Objective, theta: Array, lead: Array, scale: Array, past: OpeningMemory, t: Array) -> Any:
+    """With one more batch in the running means. The lead owes nothing to that batch, so its slope is unbiased."""
+    new = lax.stop_gradient(OpeningMemory(scale, -jax.jvp(batch.energy, (theta,), (lead,))[1]))
+    weight = jnp.maximum(_averaging(t.astype(theta.dtype)), 1 / MEMORY)
+    return jax.tree.map(lambda mean, value: mean + weight * (value - mean), past, new)
+
+
+def fly(objective: Objective, theta: Array, chain: Chain, plan: Plan, scale: Array, risk: Array) -> Flight:
+    """One outer step, from particles with that scale and risk."""
+    (t, count, size, key), space = plan, objective.space
+    done = (t - 1).astype(theta.dtype) * count
 
     def pace(squares: Array, rise: Array) -> tuple[Array, Array, Array]:
         """The scale falls as the risk does."""
@@ -109,7 +127,9 @@ def is_sound(flight: Flight, fall: Array) -> Array:
     return (fall > -flight.scale) & jnp.isfinite(flight.kinetic + fall) & jnp.isfinite(flight.lead).all()
 
 
-def next_chain(objective: Any, chain: Chain, flight: Flight, fall: Array, size: Any, key: Array) -> Chain:
+def next_chain(
+    objective: Any, chain: Chain, flight: Flight, fall: Array, is_kept: Array, plan: Plan, key: Array
+) -> Chain:
     """With the throttle for the next outer step, or else ready for Langevin moves. `fall` is the energy's in this one.
 
     A fall keeps the particles moving against the friction `c`. The rest of their kinetic energy is the batches'
@@ -119,11 +139,13 @@ def next_chain(objective: Any, chain: Chain, flight: Flight, fall: Array, size: 
     by_noise = flight.kinetic - jnp.maximum(lax.stop_gradient(fall), 0) / (2 * flight.friction)
     allowed = AGITATION * flight.scale * lax.rsqrt(1 + flight.updates / CALMING)
     change = jnp.clip(jnp.where(by_noise > 0, allowed / by_noise, SHARPEST), 1 / SHARPEST, SHARPEST)
-    change = jnp.minimum(change ** jnp.minimum(CALMING / flight.updates, 1), 1 / chain.noise)
+    change = jnp.minimum(
+        change ** (jnp.minimum(CALMING / flight.updates, 1) * min(plan.moves / MEMORY, 1)), 1 / chain.noise
+    )
     is_calm = (flight.kinetic <= objective.heat) & (flight.updates >= CALMING)  # and not only slow to start
-    is_over = is_calm | ~is_sound(flight, fall)
+    is_over = is_calm | ~is_kept
     if objective.offers.finite:
-        is_over |= flight.updates * size >= float(PASSES * objective.count)
+        is_over |= flight.updates * plan.size >= float(PASSES * objective.count)
     lead = jnp.sqrt(jnp.minimum(change, 1)) * flight.lead
     onward = Chain(lead, flight.squares[None] + 0 * lead, chain.curvature, change * chain.noise)
     return select(is_over, start_chain(objective.space, flight.theta, objective.lambda2, key), onward)

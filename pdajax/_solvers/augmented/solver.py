@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._base.checks import check_optional_counts, check_switch
-from pdajax._base.random import Purpose, key_for
-from pdajax._base.trees import STATIC, choose, flatten, only_if, select
+from pdajax._base.checks import as_schedule, check_optional_counts, check_switch
+from pdajax._base.random import Purpose, key_for, subkey
+from pdajax._base.trees import STATIC, Schedule, choose, flatten, only_if, select, wrap_callables
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.objective import Objective
 from pdajax._objectives.statement import Offers, Statement
@@ -19,13 +19,13 @@ from pdajax._samplers.run import Moved, run
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
 from pdajax._samplers.target import start_chain
 from pdajax._solvers.augmented.inertia import root_inertia
-from pdajax._solvers.augmented.opening import fly, is_sound, next_chain, opened
+from pdajax._solvers.augmented.opening import Plan, fly, gauge, is_sound, next_chain, opened, remembered
 from pdajax._solvers.augmented.softening import Softening, sketch, sketch_rank
 from pdajax._solvers.augmented.target import BELOW_STIFFEST, augmented_target
 from pdajax._solvers.birth_death import Doubts, birth_death, pair_count, undifferentiated
-from pdajax._solvers.memories import AugmentedMemory
+from pdajax._solvers.memories import AugmentedMemory, OpeningMemory
 from pdajax._solvers.mfld import MFLD
-from pdajax._solvers.solver import BUDGET, Solver, after_move, require_dual
+from pdajax._solvers.solver import BUDGET, Solver, after_move, annealed, one_move, require_dual
 from pdajax._solvers.state import State
 
 ABOVE_CONFINEMENT = 5.0  # Λ* over μ. The loss is then met to within a fifth even before the dual has learnt
@@ -53,6 +53,7 @@ class AugmentedPDA(Solver):
         batch_size: Estimate every gradient from this many examples. `None` is best, unless a pass is too dear.
         rank: How many patterns `P` can soften; at most one for each particle. `None` chooses it from the shapes.
         birth_death: After each outer step, let particles that are trapped in high wells jump onto low ones.
+        anneal: A function of the outer step `t = 1, 2, …` that multiplies λ₂. Let it end at 1.
 
     Example:
         ```python
@@ -65,13 +66,24 @@ class AugmentedPDA(Solver):
     batch_size: int | None = field(default=None, metadata=STATIC)
     rank: int | None = field(default=None, metadata=STATIC)
     birth_death: bool = field(default=True, metadata=STATIC)
+    anneal: Schedule | None = None
+
+    def __post_init__(self) -> None:
+        wrap_callables(self, "anneal")
 
     def _advance(self, objective: Composite, state: State) -> State:
+        objective, state = self._heated(objective, state, state.step)
         if not self._opens(objective):
             return self._langevin_step(objective, state)
         was_open = state.is_opening
         state = only_if(was_open, functools.partial(self._opening_step, objective), state)
         return only_if(~was_open, lambda state: self._langevin_step(objective, self._awake(objective, state)), state)
+
+    def _heated(self, objective: Composite, state: State, t: Array) -> tuple[Composite, State]:
+        if self.anneal is None:
+            return objective, state
+        state = annealed(state, self.anneal, t)
+        return objective.heated(state.record.anneal), state
 
     def _opens(self, objective: Objective) -> bool:
         """A step that the user gave is taken as given, from the first."""
@@ -80,18 +92,29 @@ class AugmentedPDA(Solver):
         return objective.is_additive and is_worthwhile and self.sampler.step_size is None
 
     def _opening_step(self, objective: Any, state: State) -> State:
-        size = self.batch_size or (BATCH_SIZE if objective.offers.finite else None)
-        count = UPDATES_PER_MOVE * self.sampler.num_steps
-        t, key = state.step, key_for(state.seed, Purpose.RESTART)
-        flight = fly(objective, flatten(state.particles), state.chain, size, t, count, key)
+        size, is_single = (
+            self.batch_size or (BATCH_SIZE if objective.offers.finite else None),
+            objective.offers.one_batch,
+        )
+        count = 1 if is_single else UPDATES_PER_MOVE * self.sampler.num_steps
+        theta, plan = flatten(state.particles), Plan(state.step, count, size, key_for(state.seed, Purpose.RESTART))
+        scale, risk = gauge(objective, theta, subkey(plan.key, plan.t))
+        if is_single:
+            memory = remembered(objective.batch, theta, state.chain.velocity, scale, state.memory, plan.t)
+            state, scale = replace(state, memory=memory), memory.scale
+        flight = fly(objective, theta, state.chain, plan, scale, risk)
+
         gradients: Any = count * (size / objective.count if self._predicts_all(objective) else 1)
         state = state if self._predicts_all(objective) else self._track_dual(objective, state)
         moved = Moved(flight.theta, state.chain, flight.step, gradients, state.record.acceptance, jnp.bool_(False))
         new = self._watched(objective, after_move(objective, state, moved))
         before, after = (s.info["risk"] + objective.lambda1 * s.info["regularizer"] for s in (state, new))
-        new = choose(is_sound(flight, before - after), new, state)
-        flight, key = flight._replace(theta=flatten(new.particles)), key_for(state.seed, Purpose.START, t)
-        new = replace(new, chain=next_chain(objective, state.chain, flight, before - after, size, key))
+        is_kept = is_sound(flight, before - after)
+        new = choose(is_kept, new, state)
+
+        fall = flight.friction * state.memory.slope if is_single else before - after
+        flight, key = flight._replace(theta=flatten(new.particles)), key_for(state.seed, Purpose.START, plan.t)
+        new = replace(new, chain=next_chain(objective, state.chain, flight, fall, is_kept, plan, key))
         return replace(new, record=select(new.is_opening, new.record, new.record.with_short_memory()))
 
     def _watched(self, objective: Any, state: State) -> State:
@@ -106,6 +129,15 @@ class AugmentedPDA(Solver):
     def _first_measured(self, objective: Objective, state: State) -> State:
         return (self._watched if self._opens(objective) else self._measured)(objective, state)
 
+    def _refreshed(self, objective: Objective, state: State) -> State:
+        if not self._opens(objective):
+            return self._measured(objective, state)
+        state = self._watched(objective, state)
+        return only_if(~state.is_opening, functools.partial(self._measured, objective), state)
+
+    def _for_batches(self) -> Self:
+        return one_move(self)
+
     def _awake(self, objective: Composite, state: State) -> State:
         """Before the first Langevin step, the predictions and the dual catch up with the particles."""
 
@@ -118,7 +150,8 @@ class AugmentedPDA(Solver):
     def _langevin_step(self, objective: Composite, state: State) -> State:
         if not self._predicts_all(objective):
             plain = MFLD(sampler=self.sampler, batch_size=self.batch_size, birth_death=self.birth_death)
-            return plain._advance(objective, state)
+            new = plain._advance(objective, state)
+            return replace(new, record=new.record._replace(anneal=state.record.anneal))
         t, theta, root = state.step, flatten(state.particles), state.memory.root_inertia
         budget = BUDGET * self._scale(objective, state)
         soften = self._softening(objective, state, budget)
@@ -144,10 +177,12 @@ class AugmentedPDA(Solver):
         return Softening.of(objective, y, z, least, share)
 
     def _start(self, objective: Composite, state: State) -> State:
-        theta = flatten(state.particles)
+        (objective, state), theta = self._heated(objective, state, state.step + 1), flatten(state.particles)
         chain = start_chain(objective.space, theta, objective.lambda2, key_for(state.seed, Purpose.START))
         if self._opens(objective):
             chain = opened(objective, theta, chain, key_for(state.seed, Purpose.SAMPLER))
+        if objective.offers.one_batch:
+            return replace(state, chain=chain, memory=OpeningMemory(state.offset, state.offset))
         if not self._predicts_all(objective):
             return replace(state, chain=chain)
         root = root_inertia(objective, theta, state.outputs, key_for(state.seed, Purpose.OFFSET))
@@ -168,4 +203,4 @@ class AugmentedPDA(Solver):
         sampler = checked_sampler(self.sampler, dtype)
         if sampler._adjusted:
             raise ValueError("MALA needs a fixed potential, and AugmentedPDA's moves: use KineticLangevin or Langevin.")
-        return replace(self, sampler=sampler)
+        return replace(self, sampler=sampler, anneal=as_schedule("anneal", self.anneal, dtype, allow_zero=True))

@@ -1,0 +1,115 @@
+"""Any solver as an optax transformation."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import optax
+from jax import Array
+
+from pdajax._base.checks import as_arrays, check_key, check_switch, validating
+from pdajax._base.compile import compiled
+from pdajax._base.trees import PyTree, flatten
+from pdajax._driver.adopted import Ours, Theirs, adopt, in_one_form
+from pdajax._objectives.delivered import Minibatch
+from pdajax._objectives.forms import shapes
+from pdajax._objectives.prepare import objective_of, offers_of
+from pdajax._objectives.statement import Statement
+from pdajax._solvers.carried import TransformState, carried, unpacked
+from pdajax._solvers.solver import Solver, marked
+from pdajax._solvers.state import State
+
+NEEDS_BATCH = (
+    "With batches=True every update needs its own minibatch: call update(grads, state, params, problem=...). "
+    "Flax's TrainState.apply_gradients passes nothing on, so call state.tx.update yourself."
+)
+
+
+def transform(
+    solver: Any, problem: Statement, *, key: Array, batches: bool = False, like: PyTree = None
+) -> optax.GradientTransformationExtraArgs:
+    """Any solver as a transformation of the particles, with its own step rule, momentum and birth–death.
+
+    `update(grads, state, params, problem=None)` takes one outer step from `params`, and returns the change. **It
+    ignores `grads`**, so clipping or scaling them does nothing. With one key and one problem it takes `solve`'s steps.
+
+    The state has `.weights`, the particles' masses, and `.status`, which is `OK` until the run freezes. For whether
+    it has converged, ask `diagnose`.
+
+    Args:
+        solver: Any that `solve` takes.
+        problem: What to minimise. An update may pass another, with new features for the same rows.
+        key: A JAX random key.
+        batches: Whether each update passes a problem on a fresh minibatch, of any size. An outer step is then one
+            move. `problem` is on such a batch too. `AugmentedPDA`, `MFLD` and `GradientDescent` can do this.
+        like: One particle, if the parameters hold the particles' leaves, in the same order, in another structure:
+            as they do under `optax.partition` or in an `nnx.Optimizer`.
+    """
+    check_key(key)
+    check_switch("batches", batches)
+    first, form = problem, in_one_form(solver)
+    if batches and isinstance(form, Solver):
+        solver = form = form._as_pytree()._for_batches()
+
+    def adopted(problem: Statement, params: PyTree) -> tuple[Statement, PyTree, Ours | Theirs]:
+        offers = offers_of(problem)
+        if batches and not (offers.rows and offers.finite):
+            raise TypeError("batches=True needs a Problem or a Mixture whose data are one minibatch.")
+        problem, particles, runner = adopt(problem, form, _as_particles(params, like))
+        return Minibatch(problem) if batches and isinstance(runner, Ours) else problem, particles, runner
+
+    def init(params: PyTree) -> TransformState:
+        if not jax.tree.leaves(params):  # as from an empty group of `optax.partition`, or `optax.tree.map_params`
+            return TransformState(params, *[0] * (len(TransformState._fields) - 1))
+        with validating() as is_valid:
+            problem, particles, runner = adopted(first, params)
+        return carried(marked(runner.enter(problem, runner.init(solver, problem, particles, key)), is_valid()))
+
+    def update(
+        grads: PyTree, state: TransformState, params: PyTree = None, *, problem: Statement | None = None, **_: Any
+    ) -> tuple[PyTree, TransformState]:
+        if params is None:
+            raise ValueError("pdajax.optax.transform needs the parameters: call update(grads, state, params).")
+        if not jax.tree.leaves(params):
+            return params, state
+        if batches and problem is None:
+            raise ValueError(NEEDS_BATCH)
+        with validating() as is_valid:
+            problem, particles, runner = adopted(first if problem is None else problem, params)
+        _check_fit(problem, particles, state)
+        new, change = _moved(marked(unpacked(state), is_valid()), particles, problem, runner)
+        return jax.tree.unflatten(jax.tree.structure(params), jax.tree.leaves(change.particles)), carried(new)
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _as_particles(params: PyTree, like: PyTree) -> PyTree:
+    if like is None:
+        return params
+    like, leaves = as_arrays("like", like), jax.tree.leaves(as_arrays("params", params))
+    found, wanted = [leaf.shape[1:] for leaf in leaves], [leaf.shape for leaf in jax.tree.leaves(like)]
+    if found != wanted:
+        raise ValueError(
+            f"The parameters must be the leaves of like, in order and stacked on axis 0: like has the shapes "
+            f"{wanted}, and the parameters {[leaf.shape for leaf in leaves]}."
+        )
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+
+def _check_fit(problem: Statement, particles: PyTree, state: TransformState) -> None:
+    if [leaf.shape for leaf in jax.tree.leaves(particles)] != [leaf.shape for leaf in jax.tree.leaves(state.particles)]:
+        raise ValueError(f"The state is for particles of shape {shapes(state.particles)}, not {shapes(particles)}.")
+    if state.dual is not None and (shape := problem._dual_shape(particles)) not in (None, state.dual.shape):
+        raise ValueError(
+            f"This problem's predictions have shape {shape}, but the first one's had {state.dual.shape}. "
+            "For minibatches, pass batches=True to transform."
+        )
+
+
+@compiled
+def _moved(state: State, particles: PyTree, problem: Statement, runner: Ours | Theirs) -> tuple[State, TransformState]:
+    """The new state, and the change. Another link of a chain may have taken the particles out of their domain."""
+    objective = objective_of(problem, particles)
+    inside = objective.particles(objective.space.project(flatten(particles)))
+    new = runner.step(problem, runner.moved_to(problem, state, inside))[0]
+    return replace(new, outputs=None), TransformState(jax.tree.map(lambda a, b: a - b, new.particles, particles))
