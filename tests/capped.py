@@ -81,8 +81,8 @@ CUBIC = dataclasses.replace(PROBLEM, data=(X[:8], X[:8, 0]))
 HUGE_BATCHES = dataclasses.replace(STREAM, data=dataclasses.replace(STREAM.data, batch_size=10**8))
 LEVELS = "".join(f"{i}" + f",c{i % 100}" * 101 + "\n" for i in range(10_000))
 CASES = {  # by what the message must say
-    "trace is too large: 5,000,000,000": lambda: solve(num_steps=10**9, tolerance=0.01),
-    "trace is too large: 2,100,000,000": jax.jit(
+    "trace is too large: 6,000,000,000": lambda: solve(num_steps=10**9, tolerance=0.01),
+    "trace is too large: 2,200,000,000": jax.jit(
         lambda: solve(num_steps=10**8, metrics=lambda theta: {"theta": theta})
     ),
     "num_steps is too large": lambda: MeanFieldClassifier(num_steps=10**10).fit(X, X[:, 0] > 0),

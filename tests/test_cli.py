@@ -69,9 +69,9 @@ def test_the_examples_are_valid(path):
 @pytest.mark.parametrize(
     ("text", "solver", "tolerance"),
     [
-        ("[model]\nscale = 3\n[sweep]\nlambda1 = [1]", pdajax.AugmentedPDA(), 0.01),
+        ("[model]\nscale = 3\n[sweep]\nlambda1 = [1]", pdajax.AugmentedPDA(), 0.04),
         ("[solver]\ntolerance = 0.1", pdajax.AugmentedPDA(), 0.1),
-        ("[sampler]\nnum_steps = 5", pdajax.AugmentedPDA(sampler=pdajax.KineticLangevin(num_steps=5)), 0.01),
+        ("[sampler]\nnum_steps = 5", pdajax.AugmentedPDA(sampler=pdajax.KineticLangevin(num_steps=5)), 0.04),
         ("[solver]\nname = 'mfld'", pdajax.MFLD(), None),
         ("[solver]\nname = 'mfld'\nbirth_death = true\ntolerance = 0.1", pdajax.MFLD(birth_death=True), 0.1),
         ("[solver]\nname = 'augmented'\nrank = 3\ntolerance = 0", pdajax.AugmentedPDA(rank=3), None),

@@ -14,7 +14,7 @@ from pdajax import Status
 from pdajax._diagnostics.status import MOST_NOISE, MOST_ROWS, TOLERANCE
 from pdajax._diagnostics.thinning import FEW
 from pdajax.domains import Box, Sphere, Torus
-from support import Held, assert_mean, judged, white
+from support import assert_mean, judged, white
 
 COUNT = 256
 
@@ -164,9 +164,10 @@ def test_constants_units_and_the_order_of_rows_change_nothing(loss):
             {"order": random.permutation(64)},
         ]:
             again, figures = judged(with_wells(np.random.default_rng(seed), loss, **change), particles)
-            in_units = np.array(jax.tree.leaves(figures)) / change.get("times", 1)
+            names = "unsettled", "trapped", "particle_noise", "scale"
+            found, wanted = (np.array([getattr(one, name) for name in names]) for one in (figures, plain))
             assert again == status
-            np.testing.assert_allclose(in_units, jax.tree.leaves(plain), rtol=0.15, atol=0.01 * plain.scale)
+            np.testing.assert_allclose(found / change.get("times", 1), wanted, rtol=0.15, atol=0.01 * plain.scale)
     assert len(seen) > 1
 
 
@@ -293,8 +294,8 @@ def test_a_sample_stands_for_all_the_data(streamed):
 
 def test_bad_input_is_named():
     problem = ridge(*table(np.random.default_rng(0)))[0]
-    with pytest.raises(TypeError, match="needs a Solution"):
-        pdajax.diagnose(problem, Held(np.zeros((8, 4)), None))
+    with pytest.raises(ValueError, match="particles must be a rectangular array"):
+        pdajax.diagnose(problem, "run.npz")
     with pytest.raises(TypeError, match="problem must be"):
         judged(None, np.zeros((8, 4)))
     with pytest.raises(ValueError, match="can't take one of the particles"):

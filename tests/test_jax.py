@@ -42,7 +42,7 @@ def lowered(platform, function, *arguments):
 def test_an_accelerator_passes_over_the_data_in_few_turns():
     def turns(platform):
         text = lowered(platform, traced, *of_size(100_000, 4096))
-        return 100_000 / min(map(int, re.findall(r"dynamic_slice.*\(tensor<100000x2xf32>.*-> tensor<(\d+)x", text)))
+        return 100_000 / min(map(int, re.findall(r"dynamic_slice.*\(tensor<1x100000x2xf32>.*-> tensor<1x(\d+)x", text)))
 
     assert turns("cuda") == turns("tpu") < 8 < 300 < turns("cpu")
 
@@ -138,7 +138,7 @@ def test_a_users_own_solver():
     solver = Scaling()
     solution = short_run(solver=solver)
     np.testing.assert_allclose(solution.state.particles, start(count=64) / 32)
-    assert solution.status == Status.NOT_CONVERGED and set(solution.trace) == {"risk", "regularizer", "top"}
+    assert solution.status == Status.NOT_CONVERGED and set(solution.trace) == {"risk", "regularizer", "energy", "top"}
     solver.factor = 1e8
     with pytest.warns(pdajax.ConvergenceWarning, match="step 3 "):
         assert np.isfinite(short_run(solver=solver).particles).all()

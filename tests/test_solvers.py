@@ -112,7 +112,7 @@ def test_a_step_by_hand_is_a_step_of_solve():
         state, info = PDA().step(PROBLEM, state)
     solution = short_run()
     chex.assert_trees_all_equal_shapes_and_dtypes(state, solution.state)
-    chex.assert_trees_all_close(info, {name: rows[-1] for name, rows in solution.trace.items()}, rtol=1e-4)
+    chex.assert_trees_all_close(info, {name: solution.trace[name][-1] for name in info}, rtol=1e-4)
 
 
 def test_mfld_takes_lambdas_of_zero():

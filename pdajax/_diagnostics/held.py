@@ -56,7 +56,7 @@ def held(holder: Any, weights: Any = None) -> Held:
     weights = _own_masses(holder) if weights is None else weights
     if not hasattr(holder, "particles"):
         return Held(holder, weights, None)
-    return Held(holder.particles, weights, holder.state if isinstance(holder, Solution) else holder)
+    return Held(holder.particles, weights, getattr(holder, "state", holder))
 
 
 def sweep_shape(holder: Any) -> tuple[int, ...]:

@@ -60,12 +60,19 @@ class Job:
         return Job(self.problem, self.solver, self.metrics)
 
 
+def _needs_weights(metrics: Metrics) -> bool:
+    try:
+        wanted = inspect.signature(metrics).parameters.get("weights")
+    except ValueError:  # a builtin, such as `dict`
+        return False
+    return wanted is not None and wanted.default is wanted.empty
+
+
 def _metrics(metrics: Metrics | None, particles: PyTree, weights: Array | None) -> dict[str, Any]:
     if metrics is None:
         return {}
-    wanted = inspect.signature(metrics).parameters.get("weights")
     with with_masses(particles, weights):
-        if wanted is None or wanted.default is not wanted.empty:
+        if not _needs_weights(metrics):
             return metrics(particles)
         return metrics(particles, weights=equal_masses(particles, 0) if weights is None else weights)
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from pdajax._base.trees import PyTree
@@ -21,6 +22,7 @@ class TransformState(NamedTuple):
     chain: Any = None
     info: Any = None
     memory: Any = None
+    independent: Any = None  # `None` for false, so that it is known under `jit`
     record: Any = None
 
     @property
@@ -29,14 +31,10 @@ class TransformState(NamedTuple):
         return equal_masses(self.particles, len(self.status.shape)) if moved is None else moved
 
 
-class IndependentTransformState(TransformState):
-    """`State.independent` is no array, so the class holds it."""
-
-
 def carried(state: State) -> TransformState:
-    kind = IndependentTransformState if state.independent else TransformState
-    return kind(*(getattr(state, name) for name in kind._fields))
+    arrays = {name: getattr(state, name) for name in TransformState._fields}
+    return TransformState(**arrays | {"independent": jnp.bool_(True) if state.independent else None})
 
 
 def unpacked(state: TransformState) -> State:
-    return State(**state._asdict(), outputs=None, independent=isinstance(state, IndependentTransformState))
+    return State(**state._asdict() | {"independent": state.independent is not None}, outputs=None)
