@@ -34,6 +34,7 @@ nav:
       - Stating a problem: objectives.md
       - λ₁, λ₂ and the particles: tuning.md
       - Weighted particles: weights.md
+      - Constraints: constraints.md
       - Did the run work?: status.md
       - Certificates: certificates.md
   - How to:

@@ -7,6 +7,7 @@ from pdajax import datasets, domains, losses, neurons, optax, quadrature
 from pdajax._base.status import ConvergenceWarning, Status
 from pdajax._bounds.certificate import certify
 from pdajax._bounds.energy_bound import certify_energy
+from pdajax._diagnostics.atoms import atoms
 from pdajax._diagnostics.diagnose import diagnose
 from pdajax._diagnostics.discrepancy import kernel_gradient_discrepancy
 from pdajax._diagnostics.energy import energy, predict
@@ -16,6 +17,7 @@ from pdajax._driver.solve import resume, solve
 from pdajax._io import aliases as _aliases
 from pdajax._io.checkpoint import load, save
 from pdajax._objectives import Functional, Interaction, Mixture, Moments, Problem, Stream
+from pdajax._objectives.constraint import Constraint
 from pdajax._objectives.particles import init_particles
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.langevin import Langevin
@@ -38,6 +40,7 @@ __all__ = [
     "PDA",
     "AugmentedPDA",
     "ConicDescent",
+    "Constraint",
     "ConvergenceWarning",
     "Functional",
     "GradientDescent",
@@ -50,6 +53,7 @@ __all__ = [
     "Solution",
     "Status",
     "Stream",
+    "atoms",
     "certify",
     "certify_energy",
     "datasets",

@@ -15,6 +15,7 @@ class Status(enum.IntEnum):
         NOT_MIXED: Passing mass from particles in high wells to those in low ones would lower it.
         HISTORY_FULL: A run on a stream used up its `history`, and is frozen there.
         INVALID: Under `jit`, `vmap` or `grad`, a value would have raised an error outside. No step was taken.
+        INFEASIBLE: No distribution meets the constraints.
     """
 
     OK = 0
@@ -23,6 +24,7 @@ class Status(enum.IntEnum):
     NOT_MIXED = 3
     HISTORY_FULL = 4
     INVALID = 5
+    INFEASIBLE = 6
 
 
 class ConvergenceWarning(UserWarning):
@@ -37,6 +39,7 @@ CAUSES = {
     ),
     Status.HISTORY_FULL: "the history holds {done} batches and is full, so the run stopped there.",
     Status.INVALID: "a traced value was not allowed. Run it outside jit and vmap for an error that names it.",
+    Status.INFEASIBLE: "a search finds no distribution in the domain that could meet the constraints.",
 }
 
 

@@ -8,6 +8,7 @@ The last term is of first order in ν's own error, so most of the work goes into
 """
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,17 +16,21 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import register_dataclass
 
-from pdajax._base.checks import check_count, check_key, validating
+from pdajax._base.checks import check_count, check_key, concrete, validating
 from pdajax._base.compile import compiled
 from pdajax._base.random import Purpose, key_for, raw_seed, subkey
+from pdajax._base.status import ConvergenceWarning
 from pdajax._base.trees import PyTree, flatten, length, rounding, select, working_dtype
 from pdajax._diagnostics.energy import weighed
-from pdajax._diagnostics.held import check_one_run
+from pdajax._diagnostics.held import check_one_run, multipliers_of
 from pdajax._numerics.quasi_newton import PATIENCE
+from pdajax._objectives.lagrangian import Constraints, Multipliers, lagrangian
 from pdajax._objectives.objective import Objective
 from pdajax._objectives.prepare import objective_of, offers_of
 from pdajax._objectives.statement import Offers, Statement
+from pdajax._weighted.gap import NOT_CONVEX, is_seen_concave, lower_bound
 from pdajax._weighted.improve import BIRTH_REACH, BLOCK, SLIDE_STEPS, admit, slide
+from pdajax._weighted.multipliers import followed, stiffness
 from pdajax._weighted.network import Weighted, weighted
 from pdajax._weighted.region import Region, column_lengths, region_of
 from pdajax._weighted.search import CARRIED, MOST_STARTS, NEGLIGIBLE, NUM_STEPS, Found, search
@@ -68,7 +73,8 @@ def certify_energy(problem: Statement, solution: Any, *, key: Array, num_steps: 
 
     Returns:
         `.energy`, of the solution; `.lower_bound`, which is −∞ if one particle can lower the energy at an unlimited
-            rate; and the best network found, as `.particles`, their masses `.weights`, many of them 0, and
+            rate, or if the loss is found not to be convex;
+            and the best network found, as `.particles`, their masses `.weights`, many of them 0, and
             `.best_energy`.
 
     Example:
@@ -87,7 +93,11 @@ def certify_energy(problem: Statement, solution: Any, *, key: Array, num_steps: 
         problem._check_masses(particles, "certify_energy")
     if weights is None:
         weights = jnp.full(length(particles), 1 / length(particles), working_dtype(particles))
-    return _certify_energy(particles, weights, problem, key, num_steps, is_valid())
+    own = multipliers_of(solution, problem)
+    certificate, is_concave = _certify_energy(particles, weights, problem, own, key, num_steps, is_valid())
+    if concrete(is_concave):
+        warnings.warn(NOT_CONVEX, ConvergenceWarning, stacklevel=2)
+    return certificate
 
 
 def _check_convex(offers: Offers) -> None:
@@ -105,6 +115,7 @@ def _check_convex(offers: Offers) -> None:
 class _Progress(NamedTuple):
     network: Weighted
     envelope: Any  # its dual and its softness, if the loss may have kinks
+    multipliers: Any  # if there are constraints
     carried: Array
     level: Array
     spent: Array  # gradients
@@ -114,8 +125,8 @@ class _Progress(NamedTuple):
     excess: Array  # the lowest that they found
 
 
-def _smooth(objective: Any, envelope: Any) -> Any:
-    return objective if envelope is None else objective.enveloped(*envelope)
+def _smooth(objective: Any, envelope: Any, multipliers: Any = None) -> Any:
+    return lagrangian(objective if envelope is None else objective.enveloped(*envelope), multipliers)
 
 
 def _lowest_excess(objective: Objective, network: Weighted, found: Found) -> Array:
@@ -134,24 +145,6 @@ def _lowest_excess(objective: Objective, network: Weighted, found: Found) -> Arr
     return jnp.where(ran_away | falls, -jnp.inf, lowest)
 
 
-def _bound_with_free_mass(objective: Any, end: _Progress) -> Array:
-    """Shrink the dual until `V ≥ 0` everywhere. The bound is then `−mean ℓ*(g)`."""
-    z = objective.outputs(end.network.theta, end.network.weights)
-    slopes = _smooth(objective, end.envelope).outer.slopes(z)
-    wanted = slopes / (1 - end.excess)
-    (_, u, dual), _ = objective.outer.tangent(wanted, z)
-    terms = objective.outer.mean(objective.outer.losses(u)), -objective.outer.mean(dual * u)
-    reached = objective.outer.mean((dual - wanted) ** 2) <= jnp.finfo(z.dtype).eps * objective.outer.mean(slopes**2)
-    return jnp.where(reached, jnp.minimum(terms[0] + terms[1], end.network.energy) - 2 * rounding(*terms), -jnp.inf)
-
-
-def _bound(objective: Any, end: _Progress) -> Array:
-    if objective.free_mass:
-        return _bound_with_free_mass(objective, end)
-    fall = objective.largest_fall(-end.excess)
-    return end.network.energy - fall - 2 * rounding(end.network.energy, end.level)
-
-
 def _slide_steps(weights: Array, used: Array) -> Array:
     """Once a share of the budget is `used`, what keeps the bound low is wells not yet found, so searches get more.
 
@@ -163,24 +156,31 @@ def _slide_steps(weights: Array, used: Array) -> Array:
 
 def _improve(objective: Any, at: _Progress, found: Found, region: Region, steps: Array, key: Array) -> _Progress:
     """Move the envelope's dual, the masses and the particles; or, with no `steps`, only the masses."""
-    network, envelope = at.network, at.envelope
+    network, envelope, multipliers = at.network, at.envelope, at.multipliers
     if envelope is not None:
         z = objective.outputs(network.theta, network.weights)
         envelope = select(steps > 0, (_smooth(objective, envelope).outer.slopes(z), objective.envelope(z)[1]), envelope)
-        objective = _smooth(objective, envelope)
-        network = weighted(objective, network.theta, network.weights)
-    network, gradients = slide(objective, region, admit(objective, network, found, key), steps)
-    return at._replace(network=network, envelope=envelope, spent=at.spent + gradients + ADMISSION_COST)
+    if multipliers is not None:  # the run's own particles may be far from meeting the constraints
+        multipliers = select(at.searches > 1, followed(objective, multipliers, *network[:2]), multipliers)
+    smooth = _smooth(objective, envelope, multipliers)
+    network = network if smooth is objective else weighted(smooth, network.theta, network.weights)
+    network, gradients = slide(smooth, region, admit(smooth, network, found, key), steps)
+    spent = at.spent + gradients + ADMISSION_COST
+    return at._replace(network=network, envelope=envelope, multipliers=multipliers, spent=spent)
 
 
-def _tighten(objective: Any, run: Weighted, seed: Array, budget: Array) -> _Progress:
+def _tighten(objective: Any, run: Weighted, own: Any, seed: Array, budget: Array) -> _Progress:
     """Search and improve by turns. Then fix the network, and go on searching: only those searches give the bound."""
     space, search_cost = objective.space, MOST_STARTS / len(run.theta)
     least_lengths = column_lengths(space, run.theta, run.weights)
     needed = jnp.maximum((1 - SETTLING) * budget / (NUM_STEPS * search_cost), LEAST_CHECKS)
 
     def advance(at: _Progress) -> _Progress:
-        network, smooth, key = at.network, _smooth(objective, at.envelope), key_for(seed, Purpose.RESTART, at.searches)
+        network, smooth, key = (
+            at.network,
+            _smooth(objective, at.envelope, at.multipliers),
+            key_for(seed, Purpose.RESTART, at.searches),
+        )
         used = at.spent / budget
         steps, fixed = _slide_steps(network.weights, used), (used >= SETTLING) | (at.quiet >= QUIET)
         lengths = jnp.maximum(column_lengths(space, network.theta, network.weights), least_lengths)
@@ -190,6 +190,8 @@ def _tighten(objective: Any, run: Weighted, seed: Array, budget: Array) -> _Prog
         if at.envelope is not None:  # the envelope must also have met the loss
             true = objective.energy(network.theta, network.weights)
             idle &= (steps == 0) | (at.searches > 0) & (true - network.energy <= NEGLIGIBLE * rounding(true))
+        if at.multipliers is not None:
+            idle &= ~Constraints(objective).beyond_rounding(network.theta, network.weights).any()
         at = at._replace(
             carried=found.lowest(),
             level=found.level,
@@ -204,28 +206,39 @@ def _tighten(objective: Any, run: Weighted, seed: Array, budget: Array) -> _Prog
 
     zero, none, z = jnp.zeros_like(run.energy), jnp.asarray(0), objective.measure(run.theta, run.weights)[1]
     envelope = (kinked := objective.envelope(z)) and (kinked[0], zero)
-    start = _Progress(run, envelope, run.theta[:CARRIED], zero, zero, none, none, none, zero)
+    multipliers = None
+    if objective.problem.constraints:
+        rho = stiffness(objective, run.theta, run.weights, None, key_for(seed, Purpose.OFFSET))
+        multipliers = Multipliers(0 * rho[0] if own is None else own.values, rho)
+        run = weighted(lagrangian(objective, multipliers), run.theta, run.weights)
+    start = _Progress(run, envelope, multipliers, run.theta[:CARRIED], zero, zero, none, none, none, zero)
     return lax.while_loop(lambda at: at.checks + 1 <= needed, advance, start)
 
 
 @compiled
 def _certify_energy(
-    particles: PyTree, weights: Array, problem: Statement, key: Array, budget: Array, is_valid: Array
-) -> EnergyCertificate:
+    particles: PyTree, weights: Array, problem: Statement, own: Any, key: Array, budget: Array, is_valid: Array
+) -> tuple[EnergyCertificate, Array]:
     objective, count = objective_of(problem, particles), len(weights)
     # The best network needs at most one particle more than there are predictions. Twice that leaves room for births.
-    predictions = problem._dual_shape(particles)
-    spare = max(min(BLOCK, 2 * math.prod(predictions or (BLOCK,)) + CARRIED) - count, 0)
+    predictions, limits = problem._dual_shape(particles), sum(one.lower.size for one in problem.constraints)
+    spare = max(min(BLOCK, 2 * (math.prod(predictions or (BLOCK,)) + limits) + CARRIED) - count, 0)
     theta = jnp.pad(objective.space.project(flatten(particles)), ((0, spare), (0, 0)), mode="wrap")
     run = weighted(objective, theta, jnp.pad(weights, (0, spare)))
-    end = _tighten(objective, run, raw_seed(key), budget * min(max(count, LEAST_UNIT) / len(theta), 1))
-    bound = _bound(objective, end)
-    best = end.network if end.envelope is None else weighted(objective, end.network.theta, end.network.weights)
-    best = select(best.energy <= run.energy, best, run)
-    return EnergyCertificate(
+    end = _tighten(objective, run, own, raw_seed(key), budget * min(max(count, LEAST_UNIT) / len(theta), 1))
+    bound = lower_bound(
+        objective, _smooth(objective, end.envelope, end.multipliers), end.network, end.excess, end.level
+    )
+    is_concave = is_seen_concave(objective, *end.network[:2], key_for(raw_seed(key), Purpose.VERDICT))
+    is_exact = end.envelope is None and end.multipliers is None
+    best = end.network if is_exact else weighted(objective, end.network.theta, end.network.weights)
+    if not problem.constraints:  # or the run may be lower only by missing them
+        best = select(best.energy <= run.energy, best, run)
+    certificate = EnergyCertificate(
         energy=run.energy,
-        lower_bound=jnp.where(is_valid & jnp.isfinite(bound), bound, -jnp.inf),
+        lower_bound=jnp.where(is_valid & ~is_concave & jnp.isfinite(bound), jnp.minimum(bound, best.energy), -jnp.inf),
         best_energy=best.energy,
         particles=objective.particles(best.theta),
         weights=best.weights,
     )
+    return certificate, is_concave

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from pdajax._base.checks import validating
 from pdajax._base.compile import compiled_in_haste
 from pdajax._base.status import is_frozen
-from pdajax._diagnostics.held import Held, held, takes_sweeps
+from pdajax._diagnostics.held import Held, held, multipliers_of, takes_sweeps
 from pdajax._diagnostics.snapshot import as_state, verdict
 from pdajax._diagnostics.status import Diagnosis
 from pdajax._objectives.particles import masses
@@ -38,8 +38,8 @@ def diagnose(problem: Statement, solution: Any) -> Diagnosis:
     Returns:
         `.status`; `.unsettled`, what moving the particles a little further gains; `.trapped`, what passing mass from
             high wells to low or empty ones then gains; `.particle_noise`, what the particles' randomness adds, which
-            the status excuses up to a quarter of the scale; and `.scale`, the size of the objective. The axes of a
-            sweep come first in each.
+            the status excuses up to a quarter of the scale; `.scale`, the size of the objective; and for constraints,
+            `.multipliers` and `.violation`. The axes of a sweep come first in each.
 
     Example:
         ```python
@@ -50,8 +50,9 @@ def diagnose(problem: Statement, solution: Any) -> Diagnosis:
     """
     given = held(solution)
     with validating() as is_valid:
-        problem, particles = prepare(problem, given.particles)
+        problem, particles = prepare(problem, given.particles, constrained=True)
         state = _judged_state(problem, given._replace(particles=particles))
+    state = replace(state, multipliers=multipliers_of(solution, problem))
     if isinstance(solution, Solution):  # the state of a user's solver doesn't say that it froze
         state = replace(state, status=jnp.where(is_frozen(solution.status), solution.status, state.status))
     return _verdict(marked(state, is_valid()), problem)

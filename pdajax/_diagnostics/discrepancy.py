@@ -21,8 +21,9 @@ from pdajax._base.checks import as_scalar
 from pdajax._base.compile import compiled
 from pdajax._base.trees import PyTree, Scalar, flatten, working_dtype
 from pdajax._diagnostics.energy import weighed
-from pdajax._diagnostics.held import takes_sweeps
+from pdajax._diagnostics.held import needed_multipliers, takes_sweeps
 from pdajax._geometry.space import Space
+from pdajax._objectives.lagrangian import lagrangian
 from pdajax._objectives.prepare import objective_of
 from pdajax._objectives.statement import Statement
 from pdajax._objectives.tiles import on_pairs, sum_tiles, tile_rows
@@ -44,9 +45,13 @@ def kernel_gradient_discrepancy(
         assert pdajax.kernel_gradient_discrepancy(problem, particles) > 0
         ```
     """
-    problem, particles, weights = weighed(problem, particles, weights, "kernel_gradient_discrepancy")
+    holder, user = particles, "kernel_gradient_discrepancy"
+    problem, particles, weights = weighed(problem, holder, weights, user)
+    multipliers = needed_multipliers(holder, problem, user)
     as_scalar("lambda2", problem.lambda2, working_dtype(particles))
-    return _discrepancy(particles, problem, weights, as_scalar("bandwidth", bandwidth, working_dtype(particles)))
+    return _discrepancy(
+        particles, problem, weights, multipliers, as_scalar("bandwidth", bandwidth, working_dtype(particles))
+    )
 
 
 def _stein_kernel(space: Space, bandwidth: Array, one: tuple[Array, Array], other: tuple[Array, Array]) -> Array:
@@ -63,8 +68,10 @@ def _stein_kernel(space: Space, bandwidth: Array, one: tuple[Array, Array], othe
 
 
 @compiled
-def _discrepancy(particles: PyTree, problem: Statement, weights: Array | None, bandwidth: Array) -> Array:
-    objective = objective_of(problem, particles)
+def _discrepancy(
+    particles: PyTree, problem: Statement, weights: Array | None, multipliers: Any, bandwidth: Array
+) -> Array:
+    objective = lagrangian(objective_of(problem, particles), multipliers)
     space, theta = objective.space, objective.space.project(flatten(particles))
     score = -objective.field(theta, weights).gradient / problem.lambda2
     drift = space.drift(theta, score)

@@ -17,7 +17,7 @@ from pdajax._objectives.statement import Statement
 def weighed(problem: Statement, holder: Any, weights: Any, user: str) -> tuple[Statement, PyTree, Array | None]:
     """The problem, the particles and their masses, all checked."""
     particles, weights, _ = held(holder, weights)
-    problem, particles = prepare(problem, particles)
+    problem, particles = prepare(problem, particles, constrained=True)
     if weights is not None and not problem._offers.first_variation:
         raise TypeError(f"A Functional knows nothing of masses, so {user} can't count weights: leave them out.")
     return problem, particles, masses(weights, particles)

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pdajax._base.trees import PyTree
+from pdajax._objectives.lagrangian import Multipliers
 from pdajax._objectives.prepare import offers_of
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.carried import TransformState, unpacked
@@ -57,6 +58,19 @@ def held(holder: Any, weights: Any = None) -> Held:
     if not hasattr(holder, "particles"):
         return Held(holder, weights, None)
     return Held(holder.particles, weights, getattr(holder, "state", holder))
+
+
+def multipliers_of(holder: Any, problem: Statement) -> Multipliers | None:
+    """Those of the run, if it had constraints that fit this prepared problem's."""
+    found = getattr(held(holder).state, "multipliers", None)
+    size = sum(constraint.lower.size for constraint in problem.constraints)
+    return found if isinstance(found, Multipliers) and found.values.shape == (size,) else None
+
+
+def needed_multipliers(holder: Any, problem: Statement, user: str) -> Multipliers | None:
+    if (found := multipliers_of(holder, problem)) is None and problem.constraints:
+        raise ValueError(f"With constraints, {user} needs their multipliers: pass the run's Solution or its state.")
+    return found
 
 
 def sweep_shape(holder: Any) -> tuple[int, ...]:

@@ -33,6 +33,7 @@ def verdict(state: State, problem: Statement) -> Diagnosis:
         entropic=record.entropic,
         independent=state.independent,
         anneal=record.anneal,
+        multipliers=state.multipliers,
     )
     diagnosis = assess(objective, snapshot)
     return replace(diagnosis, status=jnp.where(is_frozen(state.status), state.status, diagnosis.status))

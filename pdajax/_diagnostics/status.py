@@ -14,11 +14,13 @@ from pdajax._base.trees import take
 from pdajax._diagnostics.births import gain_by_births
 from pdajax._diagnostics.cloud import QUENCH, REWEIGHT, STRETCH, Cloud
 from pdajax._diagnostics.crowding import crowding
+from pdajax._diagnostics.feasibility import feasibility, judging
 from pdajax._diagnostics.heat import beyond_heat, stretch_by_chance
 from pdajax._diagnostics.noise import particle_noise, prediction_variance
 from pdajax._diagnostics.regroup import gain_by_regrouping
 from pdajax._diagnostics.thinning import Sample, thinned
 from pdajax._diagnostics.trials import Trials, try_moves
+from pdajax._objectives.lagrangian import Constraints, Lagrangian, Multipliers
 from pdajax._objectives.objective import Objective
 
 TOLERANCE = 0.05  # of the scale. A short descent finds only part of what is left, and a quarter is enough to see 20%.
@@ -37,6 +39,7 @@ class Snapshot(NamedTuple):
         entropic: False if the solver ignores λ₂.
         independent: Whether the particles were each sampled from a dual on their own, and so carry particle noise.
         anneal: The multiple of λ₂ at which the last step ran.
+        multipliers: Those of the constraints, if they are known.
     """
 
     theta: Array
@@ -45,6 +48,7 @@ class Snapshot(NamedTuple):
     entropic: Array
     independent: bool
     anneal: Array
+    multipliers: Multipliers | None
 
 
 @register_with_status
@@ -59,6 +63,9 @@ class Diagnosis:
         particle_noise: What the particles' randomness adds. It falls as 1 over their number. It doesn't say whether
             more particles could fit what these can't.
         scale: The size of the objective, measured so that a constant in the loss or the regulariser doesn't count.
+        multipliers: For each constraint, the rate at which the optimum falls as both its ends rise. It is NaN for
+            bare particles.
+        violation: The most by which a constraint is missed.
     """
 
     status: Array
@@ -66,6 +73,9 @@ class Diagnosis:
     trapped: Array
     particle_noise: Array
     scale: Array
+    multipliers: tuple[Array, ...]
+    violation: Array
+    _at_fault: tuple[Array, ...]
 
 
 def _key(draw: int) -> Array:
@@ -125,8 +135,28 @@ def assess(objective: Objective, snapshot: Snapshot) -> Diagnosis:
     problem = lax.stop_gradient(objective.problem)
     snapshot = lax.stop_gradient(snapshot)._replace(independent=snapshot.independent)  # which must stay static
     problem = replace(problem, lambda2=jnp.where(snapshot.entropic, problem.lambda2, 0))
-    guide, judge = _samples(problem._objective(objective.like))
-    snapshot = snapshot._replace(theta=objective.space.gathered(snapshot.theta))
+    objective = problem._objective(objective.like)
+    if not problem.constraints:
+        return _assess_descents(*_samples(objective), snapshot)
+    theta, own = snapshot.theta, snapshot.multipliers
+    masses = jnp.full_like(theta[:, 0], 1 / len(theta)) if snapshot.weights is None else snapshot.weights
+    guide, judge = _samples(objective)
+    held = judging(guide, theta, masses, own, _key(4))
+    samples = [Lagrangian(sample, held) for sample in ([guide] if judge is guide else [guide, judge])]
+    figures = _assess_descents(samples[0], samples[-1], snapshot._replace(independent=False))
+    found = feasibility(guide, theta, masses, own, (own or held).stiffness, TOLERANCE / 2 * figures.scale, _key(5))
+    failure, apart = jnp.where(found.at_fault.any(), Status.INFEASIBLE, Status.NOT_CONVERGED), Constraints(guide).apart
+    return replace(
+        figures,
+        status=jnp.where(found.is_met, figures.status, failure).astype(jnp.int32),
+        multipliers=apart(jnp.nan * held.values if own is None else own.values),
+        violation=found.violation,
+        _at_fault=apart(found.at_fault),
+    )
+
+
+def _assess_descents(guide: Objective, judge: Objective, snapshot: Snapshot) -> Diagnosis:
+    snapshot = snapshot._replace(theta=guide.space.gathered(snapshot.theta))
     cloud = Cloud(*thinned(Sample(guide, judge, snapshot.theta, snapshot.weights)))
     normal = normal_like(_key(0), cloud.origin[:, :-1])
 
@@ -146,6 +176,9 @@ def assess(objective: Objective, snapshot: Snapshot) -> Diagnosis:
         trapped=trapped,
         particle_noise=noise + judge.heat / len(snapshot.theta),  # the mean of M draws is itself a hot particle
         scale=scale,
+        multipliers=(),
+        violation=jnp.zeros_like(scale),
+        _at_fault=(),
     )
 
 

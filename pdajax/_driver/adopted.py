@@ -43,6 +43,9 @@ class Ours:
     def enter(self, problem: Statement, state: Any) -> State:
         return state
 
+    def aiming(self, problem: Statement, gap: Array) -> "Ours":
+        return Ours(self.solver._aiming(problem._offers, gap))
+
     def moved_to(self, problem: Statement, state: State, particles: PyTree) -> State:
         """With other particles, and nothing kept that depends on them or on the data."""
         return self.solver._refreshed(objective_of(problem, particles), replace(state, particles=particles))
@@ -84,6 +87,9 @@ class Theirs:
         if not hasattr(state, "particles"):
             raise TypeError("A solver's state must have a `particles` attribute.")
         return _entered(state, problem, self.their_step)
+
+    def aiming(self, problem: Statement, gap: Array) -> "Ours":
+        raise ValueError("Only ConicDescent() works out a gap. Stop a solver of your own by a tolerance.")
 
     def moved_to(self, problem: Statement, state: State, particles: PyTree) -> State:
         """What else it keeps is its own affair."""
@@ -145,6 +151,6 @@ def in_one_form(solver: Any) -> Solver | Theirs:
 def adopt(problem: Statement, solver: Any, particles: PyTree) -> tuple[Statement, PyTree, Ours | Theirs]:
     """Check all three."""
     if isinstance(solver := in_one_form(solver), Theirs):
-        return *prepare(problem, particles), solver
+        return *prepare(problem, particles, constrained=True), solver
     problem, particles, solver = solver._prepared(problem, particles)
     return problem, particles, Ours(solver)

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from pdajax._base.checks import concrete
-from pdajax._base.status import ConvergenceWarning, Status, explain
-from pdajax._objectives.statement import Offers
+from pdajax._base.status import ConvergenceWarning, Status, explain, is_frozen
+from pdajax._diagnostics.diagnose import diagnose
+from pdajax._driver.closing import why_open
+from pdajax._objectives.statement import Offers, Statement
 from pdajax._solvers.state import State
 
 BAD_START = (
@@ -30,13 +32,28 @@ def advice_for(solver: Any, offers: Offers) -> dict[Status, str]:
     return {status: " ".join(words for to, words in own + general if to == status and words) for status in Status}
 
 
-def warn_of(state: State, solver: Any, offers: Offers) -> None:
+def _at_fault(state: State, problem: Statement) -> str:
+    names = [
+        f"constraints[{index}]" + f" at entries {np.argwhere(entries).squeeze().tolist()}" * (entries.size > 1)
+        for index, entries in enumerate(map(np.asarray, diagnose(problem, state)._at_fault))
+        if entries.any()
+    ]
+    return f"At fault: {' and '.join(names)}."
+
+
+def warn_of(state: State, solver: Any, problem: Statement, gap: Any) -> None:
     """Unless the status is being traced."""
-    status = concrete(state.status)
+    status, offers = concrete(state.status), problem._offers
     if status is None or status == Status.OK:
         return
     if status == Status.DIVERGED and int(state.step) == 0 and not np.isfinite(risk := float(state.info["risk"])):
         message = f"{BAD_START.format(risk=risk)} {UNDERFLOW * offers.rows}".strip()
+    elif status == Status.INFEASIBLE:
+        message = f"{explain(Status.INFEASIBLE, int(state.step))} {_at_fault(state, problem)}"
+    elif gap is not None and not is_frozen(status):
+        message = why_open(state, problem, gap)
     else:
         message = explain(Status(int(status)), int(state.step), advice_for(solver, offers))
+        if problem.constraints and status == Status.NOT_CONVERGED:
+            message += f" The constraints are missed by up to {diagnose(problem, state).violation:.2g}."
     warnings.warn(message, ConvergenceWarning, stacklevel=4)

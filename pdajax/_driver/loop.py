@@ -21,11 +21,12 @@ from jax.tree_util import Partial, register_dataclass
 
 from pdajax._base.compile import compiled, compiled_in_haste, is_tracing
 from pdajax._base.limits import NUMBERS
-from pdajax._base.status import is_frozen
+from pdajax._base.status import Status, is_frozen
 from pdajax._base.trees import STATIC, PyTree, only_if
 from pdajax._diagnostics.held import with_masses
 from pdajax._diagnostics.snapshot import verdict
 from pdajax._driver import progress
+from pdajax._driver.closing import is_closed
 from pdajax._driver.stopping import ends_stretch, is_level, is_settled, steps_left_in_stretch, watch
 from pdajax._objectives.forms import result_form
 from pdajax._objectives.prepare import objective_of
@@ -52,7 +53,12 @@ class Job:
     metrics: Metrics | None
     tolerance: Array | None = None
     is_valid: Any = None
+    gap: Array | None = None
     is_draft: bool = field(default=False, metadata=STATIC)  # then a level energy stops it, and it gets no verdict
+
+    @property
+    def may_stop(self) -> bool:
+        return self.tolerance is not None or self.gap is not None
 
     @property
     def stepping(self) -> "Job":
@@ -114,6 +120,20 @@ def look(state: State, problem: Statement, tolerance: Array, is_last: Array, is_
     return only_if((level | (is_live & is_last)) & ~is_draft, judged, (level, state.status))
 
 
+def _last_status(state: State, job: Job) -> Array:
+    """A run with a gap is `OK` if it has closed it, and only then."""
+    zero = np.zeros((), state.offset.dtype)
+    if job.gap is None:
+        return look(state, job.problem, zero, ~NO, NO)[1]
+    closed = is_closed(state, job.problem, job.gap)
+    if not is_tracing(closed) and closed:  # then the status isn't even compiled
+        return state.status
+    status = look(state, job.problem, zero, ~closed, NO)[1]
+    return jnp.where(
+        closed | is_frozen(status) | (status == Status.INFEASIBLE), status, jnp.int32(Status.NOT_CONVERGED)
+    )
+
+
 def _blank(job: Job, state: State, rows: int | None) -> Trace:
     """A trace of so many rows, or of as many as suit a block."""
     form = _step.eval_shape(job.stepping, state)[1]
@@ -133,11 +153,11 @@ def _whole(state: State, job: Job, *, num_steps: int, show: bool) -> tuple[State
     def step(carry: tuple[State, Trace, Array]) -> tuple[State, Trace, Array]:
         state, row = _step(job.stepping, carry[0])
         has_arrived = job.tolerance is not None and look(state, job.problem, job.tolerance, NO, NO)[0]
-        return state, row, jnp.asarray(has_arrived)
+        return state, row, jnp.asarray(has_arrived if job.gap is None else is_closed(state, job.problem, job.gap))
 
     def body(index: Array, carry: Any) -> Any:
         """A run that has arrived repeats its last row."""
-        state, row, has_arrived = step(carry[0]) if job.tolerance is None else only_if(~carry[0][2], step, carry[0])
+        state, row, has_arrived = only_if(~carry[0][2], step, carry[0]) if job.may_stop else step(carry[0])
         if show:
             progress.report(index + 1, num_steps, state.info["risk"])
         return (state, row, has_arrived), _written(carry[1], index, row)
@@ -145,7 +165,7 @@ def _whole(state: State, job: Job, *, num_steps: int, show: bool) -> tuple[State
     trace = _blank(job, state, num_steps)
     start = state, jax.tree.map(lambda rows: rows[0], trace), jnp.bool_(False)
     (state, _, _), trace = lax.fori_loop(0, num_steps, body, (start, trace))
-    return replace(state, status=look(state, job.problem, jnp.zeros_like(state.offset), ~NO, NO)[1]), trace
+    return replace(state, status=_last_status(state, job)), trace
 
 
 @compiled
@@ -175,7 +195,11 @@ def _in_blocks(job: Job, state: State, num_steps: int, show: bool, padded: bool)
     with progress.bar(num_steps, show) as update:
         while True:
             began = time.perf_counter()
-            with contextlib.nullcontext() if done else look.meanwhile(state, job.problem, tolerance, NO, NO):
+            with (
+                contextlib.nullcontext()
+                if done or job.gap is not None
+                else look.meanwhile(state, job.problem, tolerance, NO, NO)
+            ):
                 state, trace = _block(state, job.stepping, np.int32(count))
             if is_tracing((state, trace)):
                 return None
@@ -187,6 +211,10 @@ def _in_blocks(job: Job, state: State, num_steps: int, show: bool, padded: bool)
             pieces.append(jax.tree.map(lambda rows, count=count: rows[:count], trace))
             update(done := done + count, trace["risk"][count - 1])
             is_last = np.bool_(done == num_steps or is_frozen(int(state.status)))
+            if job.gap is not None:
+                if is_last or is_closed(state, job.problem, job.gap):
+                    return replace(state, status=_last_status(state, job)), _joined(pieces, num_steps, padded)
+                continue
             if tolerance or is_last:
                 seen = look(state, job.problem, tolerance, is_last, np.bool_(job.is_draft))
                 has_arrived, status = jax.block_until_ready(seen)

@@ -29,6 +29,7 @@ def solve(
     metrics: Metrics | None = None,
     progress: bool = False,
     tolerance: Scalar | None = None,
+    gap: Scalar | None = None,
 ) -> Solution:
     """Run a solver in a compiled loop. It works under `jit`, `vmap` and `grad`, and follows the particles' sharding.
 
@@ -44,6 +45,8 @@ def solve(
         progress: Show a bar with the risk.
         tolerance: Stop once going on would gain less than this share of the `scale` that `diagnose` gives. The
             trace keeps its length, its later rows repeat the last, and `state.step` says where the run stopped.
+        gap: For `ConicDescent`, in place of a `tolerance`: stop once the trace's `gap`, in the energy's own units, is
+            below this, and any constraints are met to rounding. The status is `OK` only if it does.
 
     Returns:
         The solution. A failed run raises nothing: read its `status`.
@@ -58,7 +61,7 @@ def solve(
         ```
     """
     check_key(key)
-    job, particles = _job(problem, solver, particles, num_steps, metrics, tolerance, padded=True)
+    job, particles = _job(problem, solver, particles, num_steps, metrics, tolerance, gap, padded=True)
     return _finish(job, solver, job.solver.init(solver, job.problem, particles, key), num_steps, progress, padded=True)
 
 
@@ -87,6 +90,7 @@ def resume(
     metrics: Metrics | None = None,
     progress: bool = False,
     tolerance: Scalar | None = None,
+    gap: Scalar | None = None,
 ) -> Solution:
     """Take `num_steps` more steps from `solution.state`, exactly as if the run had never stopped.
 
@@ -109,13 +113,11 @@ def resume(
         )
     if sweep_shape(state):
 
-        def member(problem: Statement, state: Any, solver: Any, tolerance: Any) -> Solution:
-            return resume(
-                problem, solver, state, num_steps=num_steps, metrics=metrics, progress=progress, tolerance=tolerance
-            )
+        def member(problem: Statement, state: Any, solver: Any, ends: Any) -> Solution:
+            return resume(problem, solver, state, num_steps=num_steps, metrics=metrics, progress=progress, **ends)
 
-        return for_each_member(member, problem, state, solver, tolerance)
-    job, particles = _job(problem, solver, state.particles, num_steps, metrics, tolerance, padded=True)
+        return for_each_member(member, problem, state, solver, {"tolerance": tolerance, "gap": gap})
+    job, particles = _job(problem, solver, state.particles, num_steps, metrics, tolerance, gap, padded=True)
     state = job.solver.resumable(job.problem, particles, state)
     return _finish(job, solver, state, num_steps, progress, padded=True)
 
@@ -129,18 +131,31 @@ def has_arrived(problem: Statement, solver: Any, state: Any, tolerance: Scalar |
 
 
 def _job(
-    problem: Statement, solver: Any, particles: PyTree, num_steps: int, metrics: Any, tolerance: Any, *, padded: bool
+    problem: Statement,
+    solver: Any,
+    particles: PyTree,
+    num_steps: int,
+    metrics: Any,
+    tolerance: Any,
+    gap: Any = None,
+    *,
+    padded: bool,
 ) -> tuple[Job, PyTree]:
     check_count("num_steps", num_steps)
     STEPS.check("num_steps", num_steps)
+    if gap is not None and tolerance is not None:
+        raise ValueError("A tolerance would stop the run before its gap is closed: pass one of the two.")
     if metrics is not None and not isinstance(metrics, Partial):
         metrics = Partial(metrics)
     with validating() as is_valid:
         problem, particles, adopted = adopt(problem, solver, particles)
         if tolerance is not None:
             tolerance = as_scalar("tolerance", tolerance, working_dtype(particles))
-    job = Job(problem, adopted, metrics, tolerance, is_valid())
-    if padded == (tolerance is not None):
+        if gap is not None:
+            gap = as_scalar("gap", gap, working_dtype(particles))
+            adopted = adopted.aiming(problem, gap)
+    job = Job(problem, adopted, metrics, tolerance, is_valid(), gap)
+    if padded == job.may_stop:
         check_trace(job, particles, num_steps)
     return job, particles
 
@@ -148,7 +163,7 @@ def _job(
 def _finish(job: Job, solver: Any, state: Any, num_steps: int, progress: bool, *, padded: bool) -> Solution:
     state = marked(job.solver.enter(job.problem, state), job.is_valid)
     state, trace = run(job, state, int(num_steps), bool(progress), padded)
-    warn_of(state, solver, job.problem._offers)
+    warn_of(state, solver, job.problem, job.gap)
     return Solution(
         particles=state.particles,
         state=job.solver.leave(state),

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pdajax._base.random import Purpose, key_for
+from pdajax._base.status import Status
 from pdajax._base.trees import flatten
 from pdajax._diagnostics.status import MOST_ROWS, TOLERANCE, Diagnosis
 from pdajax._objectives.objective import Objective
@@ -86,4 +87,6 @@ def is_level(objective: Objective, state: State, tolerance: Any) -> Array:
 def is_settled(diagnosis: Diagnosis, tolerance: Any) -> Array:
     """Whether a level run has arrived, and isn't only crawling."""
     unsettled, scale = diagnosis.unsettled, diagnosis.scale
-    return (unsettled <= JITTER * scale) | (unsettled + diagnosis.trapped <= tolerance * scale)
+    is_still = (unsettled <= JITTER * scale) | (unsettled + diagnosis.trapped <= tolerance * scale)
+    may_yet_meet = bool(diagnosis.multipliers) & (diagnosis.status == Status.NOT_CONVERGED)
+    return is_still & ~may_yet_meet

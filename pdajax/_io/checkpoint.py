@@ -1,7 +1,7 @@
 """Saving a pytree to one `.npz` file.
 
 Each leaf is an entry named by its path, such as `state/particles/b`. The entry `__pdajax__` is
-JSON: `{"format": 2, "leaves": {name: {"path": [...], "dtype": ..., "key_impl": ...}}}`. What changed between
+JSON: `{"format": 3, "leaves": {name: {"path": [...], "dtype": ..., "key_impl": ...}}}`. What changed between
 formats is in `migrations`.
 """
 

@@ -35,7 +35,14 @@ def _add_records(leaves: Leaves) -> Leaves:
     return leaves | added
 
 
-MIGRATIONS: tuple[Callable[[Leaves], Leaves], ...] = (_add_records,)  # from format 1 to 2, and so on
+def _add_gaps(leaves: Leaves) -> Leaves:
+    """Format 3 gives `ConicDescent`'s state a gap, which is the largest float while it is unknown."""
+    masses = {path: leaves.get((*path, "info", "mass")) for path in _states(leaves)}
+    gaps = {path: np.full_like(mass, np.finfo(mass.dtype).max) for path, mass in masses.items() if mass is not None}
+    return leaves | {(*path, "info", "gap"): gap for path, gap in gaps.items()}
+
+
+MIGRATIONS: tuple[Callable[[Leaves], Leaves], ...] = (_add_records, _add_gaps)  # from format 1 to 2, and so on
 FORMAT = len(MIGRATIONS) + 1
 
 

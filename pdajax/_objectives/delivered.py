@@ -24,6 +24,10 @@ class Minibatch(Statement):
         return getattr(self.problem, name)
 
     @property
+    def constraints(self) -> Any:
+        return self.problem.constraints
+
+    @property
     def _offers(self) -> Offers:
         return self.problem._offers._replace(finite=False, leads=False, one_batch=True)
 

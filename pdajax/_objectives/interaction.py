@@ -47,6 +47,7 @@ class Interaction(Statement):
     lambda2: Scalar
     regularizer: Callable[[PyTree], Scalar] = squared_norm
     domain: PyTree = None
+    constraints: Any = ()
 
     _functions: ClassVar[tuple[str, ...]] = "kernel", "potential"
 

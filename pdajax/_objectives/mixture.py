@@ -16,12 +16,12 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._base.trees import PyTree, Scalar, flatten, length
+from pdajax._base.trees import PyTree, Scalar, flatten, length, take, working_dtype
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.features import Features
 from pdajax._objectives.objective import Objective
 from pdajax._objectives.outer import Bend, Outer, Tangent
-from pdajax._objectives.prepare_examples import prepare_inputs
+from pdajax._objectives.prepare_examples import prepare_inputs, prepare_shares
 from pdajax._objectives.statement import Offers, Statement, squared_norm
 from pdajax._objectives.stream import Stream
 from pdajax._objectives.tiles import Pairwise, map_tiles, on_pairs, tile_rows
@@ -54,6 +54,8 @@ class Mixture(Statement):
     lambda2: Scalar = 0
     regularizer: Callable[[PyTree], Scalar] = squared_norm
     domain: PyTree = None
+    sample_weight: Any = None
+    constraints: Any = ()
 
     _functions: ClassVar[tuple[str, ...]] = ("log_likelihood",)
 
@@ -67,10 +69,13 @@ class Mixture(Statement):
         x, output = prepare_inputs(self.log_likelihood, particles, self.data, "log_likelihood", "data")
         if output != ():
             raise ValueError(f"The log_likelihood must return a scalar, but gave shape {output}.")
-        return {"data": x}
+        return {"data": x, "sample_weight": prepare_shares(self.sample_weight, length(x), working_dtype(particles))}
 
     def _objective(self, like: PyTree) -> Objective:
-        return Composite(self, like, self._predictor(), self.data, NegativeLog())
+        x, shares = self.data, self.sample_weight
+        if shares is not None:  # a row that doesn't count may be impossible, and 0·∞ is NaN
+            x = take(x, jnp.where(shares > 0, jnp.arange(len(shares)), jnp.argmax(shares)))
+        return Composite(self, like, self._predictor(), x, NegativeLog(shares=shares))
 
     def _dual_shape(self, particles: PyTree) -> tuple[int, ...]:
         return (length(self.data),)
@@ -162,5 +167,6 @@ class NegativeLog(Outer):
 
     def largest_fall(self, promised: Array, count: int, is_regularised: Array) -> Array:
         """With no regulariser, Jensen's inequality does better than the tangent. A saturated promise is no bound."""
-        is_exact = (1 + promised) * count < np.exp(LARGEST_EXPONENT)
+        least = 1 if self.shares is None else jnp.where(self.shares > 0, self.shares, 1).min()
+        is_exact = (1 + promised) * count / least < np.exp(LARGEST_EXPONENT)
         return jnp.where(is_exact, jnp.where(is_regularised, promised, jnp.log1p(promised)), jnp.inf)

@@ -40,7 +40,8 @@ class Moments(Statement):
     Attributes:
         features: `φ(θ)` for one particle. Returns an array, or a pytree of them.
         loss: A convex scalar function of their means, shaped as they are. Outside its domain it may be infinite or
-            NaN, as `−log det` is. It must be finite at the starting particles.
+            NaN, as `−log det` is. It must be finite at the starting particles, unless the solver is
+            `ConicDescent`.
 
     Example:
         ```python
@@ -58,6 +59,7 @@ class Moments(Statement):
     lambda2: Scalar = 0
     regularizer: Callable[[PyTree], Scalar] = squared_norm
     domain: PyTree = None
+    constraints: Any = ()
 
     _functions: ClassVar[tuple[str, ...]] = "features", "loss"
 

@@ -10,12 +10,17 @@ from pdajax._base.checks import as_arrays, as_scalar, cast, check_finite, prepar
 from pdajax._base.trees import PyTree, working_dtype
 from pdajax._geometry.space import prepare_domain
 from pdajax._objectives.composite import Composite
+from pdajax._objectives.constraint import prepare_constraints
 from pdajax._objectives.forms import check_scalar, one_row, shapes
 from pdajax._objectives.objective import Objective
 from pdajax._objectives.statement import Offers, Statement
 
 S = TypeVar("S", bound=Statement)
 
+NO_CONSTRAINTS = (
+    "This can't honour constraints. ConicDescent(), MFLD() and AugmentedPDA() do, and so do diagnose and "
+    "certify_energy."
+)
 NEEDS_DUAL = "a Problem on finite data and not a Stream, a Mixture, or Moments"
 
 
@@ -43,8 +48,11 @@ def _check_functions(problem: Statement) -> None:
             raise TypeError(f"{name} must be a function, got {function!r}.")
 
 
-def prepare(problem: S, particles: PyTree, *, gibbs: bool = False) -> tuple[S, PyTree]:
-    """Check and convert both. A Gibbs distribution needs a positive λ₂, and a positive λ₁ if any leaf is free."""
+def prepare(problem: S, particles: PyTree, *, gibbs: bool = False, constrained: bool = False) -> tuple[S, PyTree]:
+    """Check and convert both. A Gibbs distribution needs a positive λ₂, and a positive λ₁ if any leaf is free.
+
+    Constraints are refused, unless the caller says that it heeds them.
+    """
     offers_of(problem)
     _check_functions(problem)
     particles = prepare_particles(particles)
@@ -53,6 +61,12 @@ def prepare(problem: S, particles: PyTree, *, gibbs: bool = False) -> tuple[S, P
     lambda1 = as_scalar("lambda1", problem.lambda1, dtype, allow_zero=not (gibbs and unbounded))
     lambda2 = as_scalar("lambda2", problem.lambda2, dtype, allow_zero=not gibbs)
     parts = problem._checked(particles) | {"lambda1": lambda1, "lambda2": lambda2, "domain": domain}
+    if constraints := prepare_constraints(problem.constraints, particles):
+        parts["constraints"] = constraints
+        if getattr(problem, "free_mass", False):
+            raise ValueError("Constraints are on the means of a distribution, so they can't go with free_mass.")
+        if not constrained:
+            raise ValueError(NO_CONSTRAINTS)
     check_scalar("regularizer", problem.regularizer, one_row(particles, dtype))
     return replace(problem, **parts), particles
 

@@ -33,6 +33,7 @@ class Problem(Statement):
         sample_weight: One weight for each example, zero or more. They count only relative to one another.
         domain: Where a particle lives: see `pdajax.domains`. The default is everywhere.
         free_mass: Let the particles' masses sum to anything. Only `ConicDescent` takes this.
+        constraints: A list of `Constraint`.
 
     Example:
         ```python
@@ -52,6 +53,7 @@ class Problem(Statement):
     sample_weight: Any = None
     domain: PyTree = None
     free_mass: bool = field(default=False, metadata=STATIC)
+    constraints: Any = ()
 
     _functions: ClassVar[tuple[str, ...]] = "neuron", "loss"
 

@@ -40,6 +40,7 @@ class Statement(abc.ABC):
     lambda2: Any
     regularizer: Any
     domain: PyTree
+    constraints: Any = ()
 
     _functions: ClassVar[tuple[str, ...]]  # its other fields that hold a user's function
 

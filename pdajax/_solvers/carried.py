@@ -24,6 +24,7 @@ class TransformState(NamedTuple):
     memory: Any = None
     independent: Any = None  # `None` for false, so that it is known under `jit`
     record: Any = None
+    multipliers: Any = None
 
     @property
     def weights(self) -> Array:
@@ -37,4 +38,4 @@ def carried(state: State) -> TransformState:
 
 
 def unpacked(state: TransformState) -> State:
-    return State(**state._asdict() | {"independent": state.independent is not None}, outputs=None)
+    return State(**state._replace(independent=state.independent is not None)._asdict(), outputs=None)

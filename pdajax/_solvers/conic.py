@@ -1,23 +1,30 @@
 """Descent on particles that have masses."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
+from jax import Array
 from jax.tree_util import register_dataclass
 
 from pdajax._base.random import Purpose, key_for, subkey
-from pdajax._base.trees import flatten
+from pdajax._base.trees import flatten, only_if
+from pdajax._objectives.lagrangian import Constraints, Multipliers, lagrangian
 from pdajax._objectives.objective import Objective
 from pdajax._objectives.statement import Offers, Statement
 from pdajax._solvers.memories import ConicMemory
 from pdajax._solvers.solver import Solver
 from pdajax._solvers.state import State
+from pdajax._weighted.finish import finished
+from pdajax._weighted.gap import is_seen_concave, lower_bound
 from pdajax._weighted.improve import BIRTH_REACH, SLIDE_STEPS, admit, slide
-from pdajax._weighted.network import weighted
-from pdajax._weighted.region import column_lengths, region_of
-from pdajax._weighted.search import CARRIED, MOST_STARTS, search
+from pdajax._weighted.multipliers import followed, stiffness
+from pdajax._weighted.network import Weighted, weighted
+from pdajax._weighted.region import Region, column_lengths, region_of
+from pdajax._weighted.search import CARRIED, MOST_STARTS, Found, search
 
+STIFF = 50.0  # of the constraints. With more, they make a narrow curved valley, along which a descent crawls
 FEWEST_STARTS = 32  # of a search. Up to `MOST_STARTS`, it has one for each particle.
 
 
@@ -31,8 +38,8 @@ class ConicDescent(Solver):
     Ten or twenty steps are often enough. Read the masses from `solution.weights`: those not needed are exactly 0.
 
     It takes a `Problem` on finite data, with or without `free_mass`; a `Mixture`; `Moments`; or an `Interaction` whose
-    kernel is finite everywhere. It ignores λ₂. The trace gains `mass`, the total, and `support`, how many particles
-    have any.
+    kernel is finite everywhere. It ignores λ₂. The trace gains `mass`, the total; `support`, how many particles
+    have any; and `gap`, the energy less the lower bound that the step's search gives for a convex loss.
 
     Example:
         ```python
@@ -44,6 +51,10 @@ class ConicDescent(Solver):
 
     _entropic: ClassVar[bool] = False
     _weighs: ClassVar[bool] = True
+    _constrains: ClassVar[bool] = True
+    _finishes: ClassVar[bool] = (
+        False  # each step by Newton's method. Constraints need that anyway, to be met to rounding
+    )
 
     def _start(self, objective: Objective, state: State) -> State:
         theta = flatten(state.particles)
@@ -51,31 +62,75 @@ class ConicDescent(Solver):
         info = {name: value for name, value in state.info.items() if name != "step_size"}
         return replace(
             state,
-            info=info | {"mass": weights.sum(), "support": jnp.int32(len(theta))},
+            info=info
+            | {
+                "mass": weights.sum(),
+                "support": jnp.int32(len(theta)),
+                "gap": jnp.finfo(theta.dtype).max + 0 * weights[0],
+            },
             memory=ConicMemory(weights, jnp.resize(theta, (CARRIED, theta.shape[1]))),
         )
 
     def _advance(self, objective: Any, state: State) -> State:
-        old = weighted(objective, flatten(state.particles), state.memory.weights)
-        count, key = len(old.theta), key_for(state.seed, Purpose.SAMPLER, state.step)
-        lengths, starts = (
-            column_lengths(objective.space, old.theta, old.weights),
-            min(max(count, FEWEST_STARTS), MOST_STARTS),
+        theta, weights, multipliers = flatten(state.particles), state.memory.weights, state.multipliers
+        key = key_for(state.seed, Purpose.SAMPLER, state.step)
+        if multipliers is not None:
+            rho = stiffness(objective, theta, weights, STIFF, key_for(state.seed, Purpose.OFFSET))
+            multipliers = multipliers._replace(stiffness=rho)
+        felt, starts = lagrangian(objective, multipliers and _slack(multipliers, state.step)), self._starts(theta)
+        old = weighted(felt, theta, weights)
+        found = search(felt, _region(objective, old, BIRTH_REACH), old, state.memory.carried, starts, subkey(key, 0))
+        bound = self._bound(objective, felt, old, found, state)
+
+        new, multipliers, gradients = self._improved(objective, multipliers, old, found, bound, subkey(key, 1))
+        state = replace(
+            state,
+            particles=objective.particles(new.theta),
+            memory=ConicMemory(new.weights, found.lowest()),
+            multipliers=multipliers and followed(objective, multipliers, new.theta, new.weights),
         )
-        near = region_of(objective.space, lengths, BIRTH_REACH)
-        found = search(objective, near, old, state.memory.carried, starts, subkey(key, 0))
-        grown = admit(objective, old, found, subkey(key, 1))
-        new, gradients = slide(objective, region_of(objective.space, lengths), grown, SLIDE_STEPS)
-        gradients = (gradients + found.gradients * starts / count).astype(new.energy.dtype)
+        state = self._measured(objective, state)
+        energy = state.info["risk"] + objective.lambda1 * state.info["regularizer"]
         info = {
-            "grad_evals": state.info["grad_evals"] + gradients,
+            "grad_evals": state.info["grad_evals"]
+            + (gradients + found.gradients * starts / len(theta)).astype(energy.dtype),
             "mass": new.weights.sum(),
             "support": jnp.sum(new.weights > 0, dtype=jnp.int32),
+            "gap": jnp.fmin(_gap(energy, new.energy, bound), jnp.finfo(energy.dtype).max),
         }
-        memory = ConicMemory(new.weights, found.lowest())
-        state = replace(state, particles=objective.particles(new.theta), info=state.info | info, memory=memory)
-        state = self._measured(objective, state)
+        state = replace(state, info=state.info | info)
         return state if state.dual is None else replace(state, dual=objective.outer.slopes(state.outputs))
+
+    def _starts(self, theta: Array) -> int:
+        return min(max(len(theta), FEWEST_STARTS), MOST_STARTS)
+
+    def _bound(self, objective: Objective, felt: Objective, old: Weighted, found: Found, state: State) -> Array:
+        if not objective.offers.convex:
+            return jnp.full_like(old.energy, -jnp.inf)
+        return lower_bound(objective, felt, old, found.excess.min(), found.level)
+
+    def _improved(
+        self, objective: Objective, multipliers: Any, old: Weighted, found: Found, bound: Array, key: Array
+    ) -> tuple[Weighted, Any, Array]:
+        """The new network, the multipliers that its energy is for, and the gradients taken."""
+        felt = lagrangian(objective, multipliers)
+        old = old if felt is objective else weighted(felt, old.theta, old.weights)
+        region = _region(objective, old)
+        new, gradients = slide(felt, region, admit(felt, old, found, key), SLIDE_STEPS)
+        if multipliers is None and not self._finishes:
+            return new, None, gradients
+        new, multipliers, more = finished(objective, multipliers, region, new)
+        return new, multipliers, gradients + more
+
+    def _info(self, state: State) -> dict[str, Array]:
+        """A state holds only finite numbers."""
+        gap = state.info["gap"]
+        return state.info | {"gap": jnp.where(gap == jnp.finfo(gap.dtype).max, jnp.inf, gap)}
+
+    def _aiming(self, offers: Offers, gap: Array) -> Solver:
+        if not offers.convex:
+            raise ValueError("A gap holds only for a convex energy. If this Interaction is one, pass convex=True.")
+        return Aimed(goal=gap)
 
     def _check_objective(self, offers: Offers, name: str) -> None:
         if not offers.first_variation:
@@ -88,3 +143,48 @@ class ConicDescent(Solver):
 
     def _checked(self, problem: Statement, dtype: Any) -> Self:
         return self
+
+
+def _slack(multipliers: Multipliers, t: Array) -> Multipliers:
+    """For the search. After a step the multipliers answer the particles' miss already, and it mustn't count twice."""
+    eps = jnp.finfo(multipliers.values.dtype).eps
+    return multipliers._replace(stiffness=jnp.where(t > 1, eps, 1) * multipliers.stiffness)
+
+
+def _region(objective: Objective, network: Weighted, farthest: float = jnp.inf) -> Region:
+    return region_of(objective.space, column_lengths(objective.space, network.theta, network.weights), farthest)
+
+
+def _gap(energy: Array, felt: Array, bound: Array) -> Array:
+    """Particles that miss a constraint may lie below the bound, so what the Lagrangian adds counts with either sign."""
+    return jnp.abs(felt - bound) + jnp.abs(energy - felt)
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Aimed(ConicDescent):
+    """For a run that will be called `OK` on its gap alone. So it does more.
+
+    It searches harder, checks that the loss is convex, and ends each step by Newton's method.
+    """
+
+    goal: Array
+
+    _finishes: ClassVar[bool] = True
+
+    def _starts(self, theta: Array) -> int:
+        return MOST_STARTS
+
+    def _bound(self, objective: Objective, felt: Objective, old: Weighted, found: Found, state: State) -> Array:
+        is_void = is_seen_concave(objective, old.theta, old.weights, key_for(state.seed, Purpose.VERDICT))
+        return jnp.where(is_void, -jnp.inf, super()._bound(objective, felt, old, found, state))
+
+    def _improved(
+        self, objective: Objective, multipliers: Any, old: Weighted, found: Found, bound: Array, key: Array
+    ) -> tuple[Weighted, Any, Array]:
+        """A step whose search shows that the gap is closed ends there."""
+        is_there = _gap(objective.energy(old.theta, old.weights), old.energy, bound) <= self.goal
+        if objective.problem.constraints:
+            is_there &= ~Constraints(objective).beyond_rounding(old.theta, old.weights).any()
+        improved = functools.partial(super()._improved, objective, multipliers, old, found, bound, key)
+        return only_if(~is_there, lambda _: improved(), (old, multipliers, jnp.asarray(0)))

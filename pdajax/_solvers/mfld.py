@@ -1,7 +1,7 @@
 """Mean-field Langevin dynamics."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 from jax.tree_util import register_dataclass
@@ -10,6 +10,7 @@ from pdajax._base.checks import as_schedule, check_optional_counts, check_switch
 from pdajax._base.random import Purpose, key_for
 from pdajax._base.status import Status
 from pdajax._base.trees import STATIC, Schedule, flatten, wrap_callables
+from pdajax._objectives.lagrangian import lagrangian
 from pdajax._objectives.objective import Objective
 from pdajax._objectives.statement import Offers, Statement
 from pdajax._samplers.kinetic import KineticLangevin
@@ -17,6 +18,7 @@ from pdajax._samplers.run import Moved, run
 from pdajax._samplers.sampler import Sampler, checked_sampler
 from pdajax._samplers.target import Target, start_chain
 from pdajax._solvers.birth_death import Doubts, birth_death, pair_count, undifferentiated
+from pdajax._solvers.multipliers import followed, stiffened
 from pdajax._solvers.solver import BUDGET, Advice, Solver, after_move, annealed, one_move
 from pdajax._solvers.state import State
 from pdajax._solvers.targets import mean_field_target
@@ -52,18 +54,26 @@ class MFLD(Solver):
     anneal: Schedule | None = None
     birth_death: bool = field(default=False, metadata=STATIC)
 
+    _constrains: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         wrap_callables(self, "anneal")
 
     def _advance(self, objective: Objective, state: State) -> State:
         t, theta, state = state.step, flatten(state.particles), annealed(state, self.anneal, state.step)
-        temperature, budget = objective.lambda2 * state.record.anneal, BUDGET * self._scale(objective, state)
-        target = mean_field_target(objective, theta, temperature, state.chain.curvature, self.batch_size, budget)
+        temperature, scale = objective.lambda2 * state.record.anneal, self._scale(objective, state)
+        if (multipliers := state.multipliers) is not None:
+            multipliers = stiffened(objective, theta, multipliers, temperature, scale, state.chain.curvature, t)
+        felt = lagrangian(objective, multipliers)
+        target = mean_field_target(felt, theta, temperature, state.chain.curvature, self.batch_size, BUDGET * scale)
         moved = run(self.sampler, target, theta, state.chain, t, key_for(state.seed, Purpose.SAMPLER, t))
         state = self._track_dual(objective, state)
         if self.birth_death:
-            moved = self._jumped(objective, state, moved._replace(theta=undifferentiated(moved.theta)), target)
-        seen = None if moved.last is None or target.subsampled else moved.last.extra
+            moved = self._jumped(felt, state, moved._replace(theta=undifferentiated(moved.theta)), target)
+        if multipliers is not None:
+            damping = self.sampler._pace(target, theta, moved.step_size).damping * self.sampler.num_steps
+            state = replace(state, multipliers=followed(objective, moved.theta, multipliers, damping, t))
+        seen = None if moved.last is None or target.subsampled or felt is not objective else moved.last.extra
         return self._measured(objective, after_move(objective, state, moved), seen and (seen.risk, seen.outputs))
 
     def _jumped(self, objective: Any, state: State, moved: Moved, target: Target) -> Moved:
@@ -82,9 +92,8 @@ class MFLD(Solver):
             second_opinion = other.first_variation(theta)
             doubts = Doubts(second_opinion, now.outputs, BATCH_DOUBT * jnp.std(second_opinion(theta)[0] - now.value))
         else:
-            doubts = Doubts(
-                batch.first_variation(theta) if state.dual is None else batch.potential(state.dual), now.outputs
-            )
+            is_averaged = state.dual is not None and state.multipliers is None
+            doubts = Doubts(batch.potential(state.dual) if is_averaged else batch.first_variation(theta), now.outputs)
         moved = moved._replace(grad_evals=moved.grad_evals + evals)
         return birth_death(batch, moved, now.value, target.temperature, doubts, pair_count(theta), state.step)
 

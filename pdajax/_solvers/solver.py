@@ -19,7 +19,8 @@ from pdajax._objectives.prepare import composite_of, objective_of, offers_of, pr
 from pdajax._objectives.statement import Offers, Statement
 from pdajax._samplers.run import Moved
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
-from pdajax._solvers.first_births import may_be_hopeless, with_births
+from pdajax._solvers.first_births import may_be_hopeless, may_be_infinite, with_births, with_finite_energy
+from pdajax._solvers.multipliers import first_multipliers
 from pdajax._solvers.state import State, bare_state
 
 Advice = list[tuple[Status, str]]
@@ -33,6 +34,7 @@ class Solver(abc.ABC):
     _gibbs: ClassVar[bool] = False  # whether it samples a dual's Gibbs distribution, and so needs both λ
     _entropic: ClassVar[bool] = True  # whether it heeds λ₂
     _weighs: ClassVar[bool] = False  # whether it moves the particles' masses, `memory.weights`
+    _constrains: ClassVar[bool] = False  # whether it honours constraints
 
     def init(self, problem: Statement, particles: PyTree, *, key: Array) -> State:
         """The state before the first step."""
@@ -52,6 +54,8 @@ class Solver(abc.ABC):
         with validating() as is_valid:
             problem._check_first_draw(key)
         state = start(particles, problem, self, key)
+        if self._weighs and may_be_infinite(state):
+            state = start(with_finite_energy(state, problem), problem, self, key)
         if getattr(self, "birth_death", False) and may_be_hopeless(problem, state):
             state = start(with_births(state, problem).particles, problem, self, key)
         return marked(state, is_valid())
@@ -149,6 +153,10 @@ class Solver(abc.ABC):
         """With the predictions and the risk worked out again, for a state that has none."""
         return self._measured(objective, state)
 
+    def _aiming(self, offers: Offers, gap: Array) -> "Solver":
+        """The solver for a run that is to stop at this duality gap."""
+        raise ValueError(f"{type(self).__name__} works out no gap: use ConicDescent(), or stop it by a tolerance.")
+
     def _for_batches(self) -> Self:
         """The solver that makes one move on each batch that a user's loader delivers."""
         raise ValueError(
@@ -161,7 +169,11 @@ class Solver(abc.ABC):
         if getattr(problem, "free_mass", False) and not self._weighs:
             raise ValueError(f"{type(self).__name__} keeps every mass at 1/M: for free_mass, use ConicDescent().")
         plain._check_objective(offers_of(problem), type(problem).__name__)
-        problem, particles = prepare(problem, particles, gibbs=self._gibbs)
+        if problem.constraints and not self._constrains:
+            raise ValueError(
+                f"{type(self).__name__} can't honour constraints: use ConicDescent() at no temperature, or else MFLD()."
+            )
+        problem, particles = prepare(problem, particles, gibbs=self._gibbs, constrained=True)
         if self._weighs:
             problem._check_masses(particles, type(self).__name__)
         return problem, particles, plain._checked(problem, working_dtype(particles))
@@ -200,6 +212,7 @@ def start(particles: PyTree, problem: Statement, solver: Solver, key: Array) -> 
         seed=seed,
         info={"step_size": zero, "grad_evals": zero},
         independent=solver._gibbs,
+        multipliers=first_multipliers(objective),
     )
     state = solver._first_measured(objective, state)
     if objective.offers.own_dual:
@@ -227,7 +240,7 @@ def take_step(state: State, problem: Statement, solver: Solver) -> State:
     """One step; or, if that fails or the run is frozen, the same state with a status that says why."""
     counted = replace(state, step=state.step + 1, status=jnp.int32(Status.OK))
     new = solver._advance(objective_of(problem, state.particles), counted)
-    sound = (new.status == Status.OK) & all_finite((new.particles, new.dual, new.chain, new.info))
+    sound = (new.status == Status.OK) & all_finite((new.particles, new.dual, new.chain, new.info, new.multipliers))
     halt = solver._halt(state)
     status = jnp.where((halt == Status.OK) & ~sound, jnp.int32(Status.DIVERGED), halt)
     return replace(choose(status == Status.OK, new, state), status=status)

@@ -50,6 +50,7 @@ class State:
     info: dict[str, Array]  # the trace's row for this state
     memory: Any  # one of `memories`, or None
     record: Record
+    multipliers: Any = None  # of the constraints, if there are any
     independent: bool = field(default=False, metadata=STATIC)  # each particle is drawn from a dual, with noise
 
     @property

@@ -1,5 +1,7 @@
 """One round of descent with births. The energy never rises in it, beyond rounding."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -83,38 +85,59 @@ def admit(objective: Objective, old: Weighted, found: Found, key: Array) -> Weig
     return select(_no_higher(pool.energy, old.energy), Weighted(pool.theta[rows], pool.weights[rows], pool.energy), old)
 
 
-def slide(objective: Objective, region: Region, start: Weighted, num_steps: Array | int) -> tuple[Weighted, Array]:
-    """Descend on positions and masses together, in the conic metric: `θ̇ = −∇V` and `ẇ = −w·V`, accelerated.
+def _join(by_position: Array, by_root: Array) -> Array:
+    return jnp.concatenate([by_position, by_root[:, None]], axis=1)[None]
 
-    The unknowns are each particle's row, with the square root of its mass as one more column. Also returns the
-    number of gradients taken.
-    """
-    total = jnp.maximum(start.weights.sum(), jnp.finfo(start.theta.dtype).tiny ** 0.25)
 
-    def split(x: Array) -> tuple[Array, Array]:
+class Conic(NamedTuple):
+    """Positions and masses as one point: each particle's row, and the root of its share of the `total` mass."""
+
+    objective: Objective
+    region: Region
+    total: Array
+
+    @property
+    def _unit(self) -> Array:
+        return jnp.maximum(self.total, jnp.finfo(self.total.dtype).tiny ** 0.25)
+
+    def point(self, theta: Array, weights: Array) -> Array:
+        return _join(theta, jnp.sqrt(weights / self._unit))
+
+    def split(self, x: Array) -> tuple[Array, Array]:
         squares = x[0, :, -1] ** 2
-        return region.space.project(x[0, :, :-1]), total * squares if objective.free_mass else squares / squares.sum()
+        weights = self._unit * squares if self.objective.free_mass else squares / squares.sum()
+        return self.region.space.project(x[0, :, :-1]), weights
 
-    def join(by_position: Array, by_root: Array) -> Array:
-        return jnp.concatenate([by_position, by_root[:, None]], axis=1)[None]
-
-    def evaluate(x: Array) -> tuple[Array, Array]:
-        (theta, weights), roots = split(x), x[0, :, -1]
+    def _evaluate(self, x: Array) -> tuple[Array, Array]:
+        (theta, weights), roots, objective = self.split(x), x[0, :, -1], self.objective
         field = objective.field(theta, weights)
         energy = field.risk + objective.lambda1 * weights @ objective.penalties(theta)
-        excess = total * field.value if objective.free_mass else (field.value - weights @ field.value) / (roots @ roots)
-        return energy[None], join(weights[:, None] * field.gradient, 2 * roots * excess)
+        excess = (
+            self._unit * field.value if objective.free_mass else (field.value - weights @ field.value) / (roots @ roots)
+        )
+        return energy[None], _join(weights[:, None] * field.gradient, 2 * roots * excess)
 
-    def metric(x: Array) -> Array:
-        shares = x[0, :, -1] ** 2
-        return join(region.lengths**2 / (shares + LIGHTEST / len(shares))[:, None], jnp.ones_like(shares))
+    def landscape(self) -> Landscape:
+        """In the conic metric, whose gradient flow is `θ̇ = −∇V` and `ẇ = −w·V`."""
+        region = self.region
 
-    def confine(x: Array) -> Array:
-        return join(region.confine(x[0, :, :-1]), x[0, :, -1])
+        def metric(x: Array) -> Array:
+            shares = x[0, :, -1] ** 2
+            return _join(region.lengths**2 / (shares + LIGHTEST / len(shares))[:, None], jnp.ones_like(shares))
 
-    def held(x: Array, gradient: Array) -> Array:
-        return join(region.held(x[0, :, :-1], gradient[0, :, :-1]), x[0, :, -1] == 0)
+        def confine(x: Array) -> Array:
+            return _join(region.confine(x[0, :, :-1]), x[0, :, -1])
 
-    x = join(start.theta, jnp.sqrt(start.weights / total))
-    x, energy, gradients = minimize(Landscape(evaluate, metric, confine, held), x, num_steps, memory=MEMORY)
-    return select(jnp.isfinite(energy[0]), Weighted(*split(x), energy[0]), start), gradients
+        def held(x: Array, gradient: Array) -> Array:
+            return _join(region.held(x[0, :, :-1], gradient[0, :, :-1]), x[0, :, -1] == 0)
+
+        return Landscape(self._evaluate, metric, confine, held)
+
+
+def slide(objective: Objective, region: Region, start: Weighted, num_steps: Array | int) -> tuple[Weighted, Array]:
+    """Descend on positions and masses together, by L-BFGS. Also returns the number of gradients taken."""
+    conic = Conic(objective, region, start.weights.sum())
+    x, energy, gradients = minimize(
+        conic.landscape(), conic.point(start.theta, start.weights), num_steps, memory=MEMORY
+    )
+    return select(jnp.isfinite(energy[0]), Weighted(*conic.split(x), energy[0]), start), gradients

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -43,7 +43,8 @@ class AugmentedPDA(Solver):
         ĝ = g + P·(ℓ′(z, y) − g),   update the particles on V with ĝ for ℓ′,   g ← g + w·(ĝ − g)
 
     `P` is near 1 on most patterns of the predictions, and small on the few that the particles can change fastest.
-    At the optimum `g = ℓ′` whatever `P` is. It takes a `Problem`, a `Mixture` or `Moments`.
+    At the optimum `g = ℓ′` whatever `P` is. It takes a `Problem`, a `Mixture` or `Moments`. With constraints it is
+    `MFLD` with birth–death.
 
     On a `Problem` of some thousands of examples, or a `Stream`, it opens with cold moves on small batches, and the
     trace's `risk` is then that of a fixed sample.
@@ -68,6 +69,8 @@ class AugmentedPDA(Solver):
     birth_death: bool = field(default=True, metadata=STATIC)
     anneal: Schedule | None = None
 
+    _constrains: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         wrap_callables(self, "anneal")
 
@@ -89,7 +92,8 @@ class AugmentedPDA(Solver):
         """A step that the user gave is taken as given, from the first."""
         fewest = WATCHED if objective.space.dimension < WIDE else WATCHED // 4
         is_worthwhile = objective.is_larger_than(self.batch_size or fewest)
-        return objective.is_additive and is_worthwhile and self.sampler.step_size is None
+        is_possible = objective.is_additive and not objective.problem.constraints
+        return is_possible and is_worthwhile and self.sampler.step_size is None
 
     def _opening_step(self, objective: Any, state: State) -> State:
         size, is_single = (
@@ -148,8 +152,12 @@ class AugmentedPDA(Solver):
         return only_if(state.chain.curvature == 0, caught_up, state) if self._predicts_all(objective) else state
 
     def _langevin_step(self, objective: Composite, state: State) -> State:
-        if not self._predicts_all(objective):
-            plain = MFLD(sampler=self.sampler, batch_size=self.batch_size, birth_death=self.birth_death)
+        if not self._predicts_all(objective) or objective.problem.constraints:
+            plain = MFLD(
+                sampler=self.sampler,
+                batch_size=None if self._predicts_all(objective) else self.batch_size,
+                birth_death=self.birth_death,
+            )
             new = plain._advance(objective, state)
             return replace(new, record=new.record._replace(anneal=state.record.anneal))
         t, theta, root = state.step, flatten(state.particles), state.memory.root_inertia

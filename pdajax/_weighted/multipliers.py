@@ -1,0 +1,56 @@
+"""The stiffness of the constraints, for particles with masses."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from pdajax._base.random import normal_like
+from pdajax._numerics.masses import solve_positive
+from pdajax._objectives.lagrangian import Constraints, Multipliers
+from pdajax._objectives.objective import Objective
+from pdajax._weighted.region import column_lengths
+
+NEARBY = 64  # points, which give a spread to within a tenth or two
+
+
+def nearby(objective: Objective, theta: Array, weights: Array, count: int, key: Array) -> Array:
+    """Points that are spread round the particles' mass, about as widely as a search looks."""
+    normal = normal_like(key, jnp.zeros((count, theta.shape[1]), theta.dtype))
+    lengths = column_lengths(objective.space, theta, weights)
+    heaviest = theta[weights.argmax()][None] + 0 * normal
+    return objective.space.move(heaviest, objective.space.tangent(heaviest, lengths * normal))[0]
+
+
+def _spread(values: Array) -> Array:
+    spread = jnp.nanstd(jnp.where(jnp.isfinite(values), values, jnp.nan), axis=0)
+    rounding = jnp.finfo(values.dtype).eps ** 0.5 * jnp.nanmax(jnp.abs(values), axis=0)
+    return jnp.where(spread > rounding, spread, jnp.maximum(jnp.nan_to_num(rounding, posinf=0.0), 1))
+
+
+def stiffness(objective: Objective, theta: Array, weights: Array, factor: float | None, key: Array) -> Array:
+    """At a `factor` of 1, a miss as large as a function's spread costs about as much as `V` varies by.
+
+    Each move of the multipliers divides their error by about the factor, and loses as many digits. `None` takes the
+    most that leaves three quarters of them.
+    """
+    constraints, eps = Constraints(objective), jnp.finfo(theta.dtype).eps
+    points = nearby(objective, theta, weights, NEARBY + 2 * len(constraints.lower), key)
+    values, potential = constraints.at(points), objective.first_variation(theta, weights)(points)[0]
+    spreads = _spread(values)
+    unmixed = _inverse_correlation(values / spreads[None], constraints.lower == constraints.upper)
+    return (factor or eps**-0.25) * _spread(potential) * unmixed / jnp.outer(spreads, spreads)
+
+
+def _inverse_correlation(standard: Array, is_equality: Array) -> Array:
+    """Powers of θ are nearly alike, and the differences between them must be held as stiffly as their sums."""
+    standard = jnp.where(jnp.isfinite(standard), standard, 0)
+    centred, identity = standard - standard.mean(axis=0, keepdims=True), jnp.eye(len(is_equality), dtype=standard.dtype)
+    correlation = jnp.where(jnp.outer(is_equality, is_equality), centred.T @ centred / len(centred), 0)
+    own = jnp.maximum(jnp.diag(correlation), 1) + jnp.finfo(standard.dtype).eps ** 0.4  # one may be given twice
+    inverse = solve_positive((1 - identity) * correlation + jnp.diag(own), identity)
+    return (inverse + inverse.T) / 2
+
+
+def followed(objective: Objective, multipliers: Multipliers, theta: Array, weights: Array) -> Multipliers:
+    """The multipliers that the particles ask for."""
+    constraints = Constraints(objective)
+    return multipliers._replace(values=constraints.slope(multipliers, constraints.means(theta, weights).mean))
