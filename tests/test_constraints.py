@@ -204,6 +204,8 @@ def test_what_cannot_honour_constraints_or_a_gap_says_so():
     ]:
         with pytest.raises(ValueError, match=r"can't honour constraints.*MFLD\(\)"):
             call()
+    with pytest.raises(ValueError, match="gain or lose its constraints"):
+        MFLD().step(problem, MFLD().init(PROBLEM, particles, key=KEY))
     with pytest.raises(ValueError, match="needs their multipliers"):
         pdajax.first_variation(problem, particles)
     with pytest.raises(ValueError, match=r"no gap: use ConicDescent"):

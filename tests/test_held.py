@@ -63,10 +63,10 @@ def test_bare_particles_are_judged_at_the_problems_temperature():
 
 def test_masses_count_in_metrics():
     def metrics(particles, weights):
-        return {"passed on": pdajax.energy(PROBLEM, particles), "own": by_hand(particles, X, weights=weights)}
+        return {"passed on": pdajax.energy(PROBLEM, particles), "gap": by_hand(particles, X, weights=weights)}
 
     solution = short_run(solver=pdajax.ConicDescent(), particles=START[:8], metrics=metrics)
-    for name in "passed on", "own":
+    for name in "passed on", "gap":
         np.testing.assert_allclose(solution.trace[name], solution.trace["energy"], rtol=1e-5)
     np.testing.assert_array_equal(pdajax.predict(PROBLEM, solution, X), solution.predict(X))
 

@@ -92,12 +92,12 @@ def check_trace(job: Job, particles: PyTree, num_steps: int) -> None:
 
 @functools.partial(jax.jit, inline=True)  # so that finding the form of its row traces it no second time
 def _step(job: Job, state: State) -> tuple[State, Trace]:
-    """One step, and its row of the trace."""
+    """One step, and its row of the trace. A user's own `energy`, `temperature` or `gap` takes the place of ours."""
     state, info = job.solver.step(job.problem, state)
     extra = _metrics(job.metrics, state.particles, state.weights)
     if not isinstance(extra, dict):
         raise TypeError(f"metrics must return a dict, got {type(extra).__name__}.")
-    if taken := sorted(extra.keys() & info.keys()):
+    if taken := sorted(extra.keys() & info.keys() - {"gap"}):
         raise ValueError(f"metrics returns {taken[0]!r}, which the trace has already: choose another name.")
     derived = {"energy": info["risk"] + job.problem.lambda1 * info["regularizer"]}
     if job.solver.anneals:

@@ -34,8 +34,9 @@ class ConicDescent(Solver):
     """Particles with masses, at no temperature: for optima that are a few points, such as sparse ones.
 
     Each step searches for the minima of `V` and offers a birth at each, solves for the best masses, and then
-    descends on positions and masses together (Chizat, 2019). The energy never rises, and there is nothing to tune.
-    Ten or twenty steps are often enough. Read the masses from `solution.weights`: those not needed are exactly 0.
+    descends on positions and masses together (Chizat, 2019). Without constraints the energy never rises. There is
+    nothing to tune. Ten or twenty steps are often enough. Read the masses from `solution.weights`: those not needed
+    are exactly 0.
 
     It takes a `Problem` on finite data, with or without `free_mass`; a `Mixture`; `Moments`; or an `Interaction` whose
     kernel is finite everywhere. It ignores λ₂. The trace gains `mass`, the total; `support`, how many particles
@@ -52,24 +53,15 @@ class ConicDescent(Solver):
     _entropic: ClassVar[bool] = False
     _weighs: ClassVar[bool] = True
     _constrains: ClassVar[bool] = True
-    _finishes: ClassVar[bool] = (
-        False  # each step by Newton's method. Constraints need that anyway, to be met to rounding
-    )
+    _finishes: ClassVar[bool] = False  # each step by Newton's method, which constraints need anyway
 
     def _start(self, objective: Objective, state: State) -> State:
         theta = flatten(state.particles)
         weights = jnp.full(len(theta), 1 / len(theta), theta.dtype)
         info = {name: value for name, value in state.info.items() if name != "step_size"}
-        return replace(
-            state,
-            info=info
-            | {
-                "mass": weights.sum(),
-                "support": jnp.int32(len(theta)),
-                "gap": jnp.finfo(theta.dtype).max + 0 * weights[0],
-            },
-            memory=ConicMemory(weights, jnp.resize(theta, (CARRIED, theta.shape[1]))),
-        )
+        unknown = jnp.asarray(jnp.finfo(theta.dtype).max)
+        info |= {"mass": weights.sum(), "support": jnp.int32(len(theta)), "gap": unknown}
+        return replace(state, info=info, memory=ConicMemory(weights, jnp.resize(theta, (CARRIED, theta.shape[1]))))
 
     def _advance(self, objective: Any, state: State) -> State:
         theta, weights, multipliers = flatten(state.particles), state.memory.weights, state.multipliers
@@ -91,9 +83,9 @@ class ConicDescent(Solver):
         )
         state = self._measured(objective, state)
         energy = state.info["risk"] + objective.lambda1 * state.info["regularizer"]
+        gradients += found.gradients * starts / len(theta)
         info = {
-            "grad_evals": state.info["grad_evals"]
-            + (gradients + found.gradients * starts / len(theta)).astype(energy.dtype),
+            "grad_evals": state.info["grad_evals"] + gradients.astype(energy.dtype),
             "mass": new.weights.sum(),
             "support": jnp.sum(new.weights > 0, dtype=jnp.int32),
             "gap": jnp.fmin(_gap(energy, new.energy, bound), jnp.finfo(energy.dtype).max),

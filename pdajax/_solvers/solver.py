@@ -238,6 +238,8 @@ def with_rows(state: State, problem: Statement, solver: Solver) -> State:
 
 def take_step(state: State, problem: Statement, solver: Solver) -> State:
     """One step; or, if that fails or the run is frozen, the same state with a status that says why."""
+    if bool(problem.constraints) != (state.multipliers is not None):
+        raise ValueError("A run can't gain or lose its constraints: start a new one from these particles.")
     counted = replace(state, step=state.step + 1, status=jnp.int32(Status.OK))
     new = solver._advance(objective_of(problem, state.particles), counted)
     sound = (new.status == Status.OK) & all_finite((new.particles, new.dual, new.chain, new.info, new.multipliers))
