@@ -104,7 +104,7 @@ def test_a_leaf_named_like_another_leafs_entry(path):
 
 def test_a_newer_file(path):
     np.savez(path, __pdajax__='{"format": 4}')
-    with pytest.raises(ValueError, match="version 3, newer"):
+    with pytest.raises(ValueError, match="version 4, newer"):
         pdajax.load(path)
 
 
