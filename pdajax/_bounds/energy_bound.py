@@ -20,17 +20,18 @@ from pdajax._base.checks import check_count, check_key, concrete, validating
 from pdajax._base.compile import compiled
 from pdajax._base.random import Purpose, key_for, raw_seed, subkey
 from pdajax._base.status import ConvergenceWarning
-from pdajax._base.trees import PyTree, flatten, length, rounding, select, working_dtype
+from pdajax._base.trees import PyTree, flatten, rounding, select
 from pdajax._diagnostics.energy import weighed
 from pdajax._diagnostics.held import check_one_run, multipliers_of
 from pdajax._numerics.quasi_newton import PATIENCE
-from pdajax._objectives.lagrangian import Constraints, Multipliers, lagrangian
+from pdajax._objectives.lagrangian import Constraints, lagrangian
 from pdajax._objectives.objective import Objective
 from pdajax._objectives.prepare import objective_of, offers_of
 from pdajax._objectives.statement import Offers, Statement
+from pdajax._solvers.solution import equal_masses
 from pdajax._weighted.gap import NOT_CONVEX, is_seen_concave, lower_bound
 from pdajax._weighted.improve import BIRTH_REACH, BLOCK, SLIDE_STEPS, admit, slide
-from pdajax._weighted.multipliers import followed, stiffness
+from pdajax._weighted.multipliers import followed, stiffest
 from pdajax._weighted.network import Weighted, weighted
 from pdajax._weighted.region import Region, column_lengths, region_of
 from pdajax._weighted.search import CARRIED, MOST_STARTS, NEGLIGIBLE, NUM_STEPS, Found, search
@@ -91,8 +92,7 @@ def certify_energy(problem: Statement, solution: Any, *, key: Array, num_steps: 
     with validating() as is_valid:
         problem, particles, weights = weighed(problem, solution, None, "certify_energy")
         problem._check_masses(particles, "certify_energy")
-    if weights is None:
-        weights = jnp.full(length(particles), 1 / length(particles), working_dtype(particles))
+    weights = equal_masses(particles, 0) if weights is None else weights
     own = multipliers_of(solution, problem)
     certificate, is_concave = _certify_energy(particles, weights, problem, own, key, num_steps, is_valid())
     if concrete(is_concave):
@@ -208,8 +208,7 @@ def _tighten(objective: Any, run: Weighted, own: Any, seed: Array, budget: Array
     envelope = (kinked := objective.envelope(z)) and (kinked[0], zero)
     multipliers = None
     if objective.problem.constraints:
-        rho = stiffness(objective, run.theta, run.weights, None, key_for(seed, Purpose.OFFSET))
-        multipliers = Multipliers(0 * rho[0] if own is None else own.values, rho)
+        multipliers = stiffest(objective, run.theta, run.weights, own, key_for(seed, Purpose.OFFSET))
         run = weighted(lagrangian(objective, multipliers), run.theta, run.weights)
     start = _Progress(run, envelope, multipliers, run.theta[:CARRIED], zero, zero, none, none, none, zero)
     return lax.while_loop(lambda at: at.checks + 1 <= needed, advance, start)

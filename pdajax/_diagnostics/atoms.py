@@ -19,7 +19,7 @@ from pdajax._objectives.prepare import objective_of
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.solution import equal_masses
 from pdajax._weighted.finish import merged
-from pdajax._weighted.multipliers import stiffness
+from pdajax._weighted.multipliers import stiffest
 from pdajax._weighted.network import weighted
 
 
@@ -65,8 +65,8 @@ def atoms(problem: Statement, solution: Any) -> Atoms:
 def _merged(particles: PyTree, weights: Array, problem: Statement, own: Multipliers | None) -> tuple[PyTree, Array]:
     objective, theta = objective_of(problem, particles), flatten(particles)
     if problem.constraints:
-        rho = stiffness(objective, theta, weights, None, key_for(jnp.zeros(2, jnp.uint32), Purpose.VERDICT))
-        objective = lagrangian(objective, Multipliers(0 * rho[0] if own is None else own.values, rho))
+        key = key_for(jnp.zeros(2, jnp.uint32), Purpose.VERDICT)
+        objective = lagrangian(objective, stiffest(objective, theta, weights, own, key))
     # Two particles that a solver has yet to bring together hold more than rounding, but only half the digits.
     theta, weights, _ = merged(objective, weighted(objective, theta, weights), jnp.finfo(theta.dtype).eps ** 0.5)
     return objective.particles(theta), weights

@@ -12,7 +12,7 @@ from jax import Array
 from pdajax._base.trees import only_if
 from pdajax._objectives.lagrangian import Constraints, Multipliers
 from pdajax._objectives.objective import Objective
-from pdajax._weighted.multipliers import stiffness
+from pdajax._weighted.multipliers import stiffest, stiffness
 from pdajax._weighted.network import Weighted
 from pdajax._weighted.region import column_lengths, region_of
 from pdajax._weighted.search import CARRIED, MOST_STARTS, search
@@ -30,9 +30,9 @@ class Feasibility(NamedTuple):
 
 def judging(objective: Objective, theta: Array, masses: Array, own: Multipliers | None, key: Array) -> Multipliers:
     """Stiff constraints would stall the status's short descents, but without multipliers only stiffness holds them."""
-    rho = stiffness(objective, theta, masses, None if own is None else 1.0, key)
     if own is None:
-        return Multipliers(jnp.zeros_like(rho[0]), rho)
+        return stiffest(objective, theta, masses, None, key)
+    rho = stiffness(objective, theta, masses, 1.0, key)
     return own._replace(stiffness=jnp.where((jnp.diag(own.stiffness) <= jnp.diag(rho)).all(), own.stiffness, rho))
 
 

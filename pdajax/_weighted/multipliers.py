@@ -40,6 +40,12 @@ def stiffness(objective: Objective, theta: Array, weights: Array, factor: float 
     return (factor or eps**-0.25) * _spread(potential) * unmixed / jnp.outer(spreads, spreads)
 
 
+def stiffest(objective: Objective, theta: Array, weights: Array, own: Multipliers | None, key: Array) -> Multipliers:
+    """A run's own multipliers, or 0 if they aren't known, with the most stiffness that the floats allow."""
+    rho = stiffness(objective, theta, weights, None, key)
+    return Multipliers(0 * rho[0] if own is None else own.values, rho)
+
+
 def _inverse_correlation(standard: Array, is_equality: Array) -> Array:
     """Powers of θ are nearly alike, and the differences between them must be held as stiffly as their sums."""
     standard = jnp.where(jnp.isfinite(standard), standard, 0)
