@@ -13,7 +13,8 @@ import pdajax
 
 # "scaling" runs first, as its child process inherits this one's peak memory.
 TIMED = "scaling", "first", "steps", "sweep", "pipeline", "tuning", "adam", "estimators", "gallery", "device"
-PARTS = *TIMED, "status", "bounds", "certificate", "entropy"
+RACES = ("grids",)
+PARTS = *TIMED, *RACES, "status", "bounds", "certificate", "entropy"
 
 
 def main() -> None:

@@ -14,7 +14,19 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 import pdajax
-from gallery import compression, deconvolution, log_gas, mixing, parity, posterior, relu_network, torus
+from gallery import (
+    capacity,
+    compression,
+    deconvolution,
+    log_gas,
+    max_entropy,
+    mixing,
+    parity,
+    posterior,
+    relu_network,
+    torus,
+    worst_case,
+)
 
 
 def dots(ax: Axes, points: Any, size: Any, colour: str, label: str) -> None:
@@ -84,6 +96,42 @@ def draw_parity(ax: Axes) -> None:
     sizes = np.sqrt(np.mean(parity.fit(parity.state()).particles["b"] ** 2, axis=0))
     ax.bar(np.arange(1, 21), sizes, color="C1", label="root mean square of the input weights")
     ax.set(xlabel="bit", xticks=[1, 2, 3, 10, 20])
+
+
+def draw_capacity(ax: Axes) -> None:
+    peaks = np.linspace(0.25, 5, 39)
+    with jax.enable_x64():
+        for power, colour, label in (None, "C0", "any power"), (3.0, "C1", "power at most 3"):
+            curve = jax.vmap(lambda peak, power=power: capacity.fit(capacity.state(peak, power)))(peaks)
+            assert (curve.status == pdajax.Status.OK).all(), curve.status
+            ax.scatter(
+                peaks.repeat(16) + 0.04 * bool(power),
+                curve.particles,
+                60 * curve.weights,
+                colour,
+                linewidths=0,
+                label=label,
+            )
+    ax.set(xlabel="peak limit", ylabel="best inputs, by mass")
+
+
+def draw_max_entropy(ax: Axes) -> None:
+    ax.hist(
+        max_entropy.fit(max_entropy.line, 1).particles, 40, density=True, color="C1", alpha=0.6, label="on the line"
+    )
+    ten = max_entropy.fit(max_entropy.ten, 10).particles
+    ax.hist(ten.ravel(), 60, density=True, histtype="step", label="one number of the chain of ten")
+    ax.set_xlabel("θ")
+
+
+def draw_worst_case(ax: Axes) -> None:
+    with jax.enable_x64():
+        problem = worst_case.state(2)
+        worst = jax.device_get(pdajax.atoms(problem, worst_case.fit(problem, 2)))
+    edge, strike = 0.6, worst_case.STRIKE
+    ax.fill([edge, strike, strike, edge], [edge, edge, strike, strike], color="0.9", label="the option pays nothing")
+    dots(ax, worst.particles, 600 * worst.weights, "C1", "worst case, by mass")
+    ax.set(xlabel="first price", ylabel="second price", xlim=(edge, 1.5), ylim=(edge, 1.5), aspect="equal")
 
 
 FIGURES = {name.removeprefix("draw_"): draw for name, draw in globals().items() if name.startswith("draw_")}

@@ -47,7 +47,8 @@ class Exact:
         dual: `g`. An `Interaction` has none.
         grid: The points on the first axis. Without a domain, every axis has the same.
         density: `q`, with one axis for each number in a particle, in the order of `jax.tree.leaves`. A leaf on a
-            sphere has one axis fewer: its polar angle, if it has one, and then its azimuth.
+            sphere has one axis fewer: its polar angle, if it has one, and then its azimuth. So has one on a simplex:
+            each number's share of what those before it left. A finite leaf has one axis, for its values.
         points: The particle at each entry of `density`, with its numbers side by side on a last axis.
         mass: The probability that each of `points` stands for. An expectation is `np.sum(mass * f(points))`.
     """
@@ -115,7 +116,7 @@ def _with_faults(q: Figures, grid: Grid) -> Figures:
     marginals = [np.moveaxis(cube, k, 0).reshape(len(axis.nodes), -1).sum(axis=1) for k, axis in enumerate(grid.axes)]
     edge = sum(marginal[~axis.inside].sum() for marginal, axis in zip(marginals, grid.axes, strict=True))
     errors = [abs(marginal @ axis.coarse - 1) for marginal, axis in zip(marginals, grid.axes, strict=True)]
-    spike = cube.max() / LARGEST_SHARE**cube.ndim  # two equal neighbours would pass the coarse rule
+    spike = cube.max() / LARGEST_SHARE**grid.dimension  # two equal neighbours would pass the coarse rule
     return q | {"mass": cube, "edge": edge, "coarse": np.max([*errors, COARSE_ERROR * spike])}
 
 
@@ -150,7 +151,7 @@ def _prepared(problem: Statement, like: PyTree) -> tuple[Any, PyTree, Space]:
     problem, like = prepare(problem, like, gibbs=offers.dual)
     as_scalar("lambda2", problem.lambda2, np.float64)
     space = Space(problem.domain, like)
-    if space.dimension not in MOST_POINTS:
+    if space.dimension > max(MOST_POINTS):
         raise ValueError(f"Quadrature is for at most 3 dimensions, but these particles move in {space.dimension}.")
     NEWTON_OUTPUTS.check("For quadrature, the problem", *(problem._dual_shape(like) or ()))
     return problem, like, space
@@ -181,7 +182,8 @@ def _refined(
 ) -> Exact:
     problem, like, space = _prepared(stated, like)
     pairs = not problem._offers.dual
-    count, most = (FIRST_POINTS_FOR_PAIRS if pairs else FIRST_POINTS)[space.dimension], MOST_POINTS[space.dimension]
+    dimension = max(space.dimension, 1)
+    count, most = (FIRST_POINTS_FOR_PAIRS if pairs else FIRST_POINTS)[dimension], MOST_POINTS[dimension]
     if num_points is not None:
         check_count("num_points", num_points)
         GRID_POINTS.check(f"The grid of num_points in {space.dimension} dimension(s)", *[num_points] * space.dimension)
@@ -189,6 +191,7 @@ def _refined(
     scale = (problem.lambda2 / (2 * problem.lambda1)) ** 0.5 if problem.lambda1 > 0 else 1
     reach = float(FIRST_RADIUS * scale if radius is None else as_scalar("radius", radius, np.float64))
     for _ in range(MOST_GRIDS):
+        GRID_POINTS.check("The grid", space.choices.combinations, *[count] * space.dimension)
         grid = make_grid(space, reach, count)
         q = compute((on_pairs if pairs else OnExamples)(problem, like, jnp.asarray(grid.points)), grid)
         tried = f"A grid of {count} points on " + (f"[{-reach:.3g}, {reach:.3g}]" if space.free.any() else "each axis")

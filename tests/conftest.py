@@ -60,3 +60,9 @@ def load(tmp_path):
 def strict():
     with jax.numpy_rank_promotion("raise"):
         yield
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
+        yield

@@ -9,17 +9,11 @@ import pytest
 from scipy import optimize
 
 import pdajax
+from gallery.capacity import minus_information
+from gallery.capacity import state as channel
 from pdajax import MFLD, ConicDescent, Constraint, Status
 from pdajax.domains import Box
 from support import KEY, PROBLEM, assert_mean, start
-
-OUTPUTS = np.linspace(-12, 12, 241)  # a sum over these is exact to rounding, for Gaussians of unit width
-
-
-@pytest.fixture
-def float64():
-    with jax.enable_x64():
-        yield
 
 
 def equal(function, value):
@@ -39,20 +33,8 @@ def largest_exp(mean=0.3, square=0.15, most=0.9):
     return pdajax.Moments(features=jnp.exp, loss=negative, domain=Box(lower=0, upper=1), constraints=constraints)
 
 
-def output_density(theta):
-    return jax.scipy.stats.norm.pdf(OUTPUTS, theta)
-
-
-def minus_information(density):
-    return 0.1 * jnp.sum(density * jnp.log(density)) + np.log(2 * np.pi * np.e) / 2
-
-
-def channel(peak):
-    return pdajax.Moments(features=output_density, loss=minus_information, domain=Box(lower=-peak, upper=peak))
-
-
 def closed(problem, seed=0, count=16, gap=1e-9, num_steps=20):
-    particles = pdajax.init_particles(problem, like=0.0, num_particles=count, key=jax.random.key(seed))
+    particles = pdajax.init_particles(problem, like=0.0, num_particles=count, scale=1, key=jax.random.key(seed))
     return pdajax.solve(problem, ConicDescent(), particles, num_steps=num_steps, gap=gap, key=jax.random.key(seed))
 
 
@@ -99,11 +81,13 @@ def test_the_bound_heeds_the_constraints():
 @pytest.mark.heavy
 def test_a_capacity_curve_is_one_call(float64):
     """Smith (1971). Two atoms become three at a peak of 1.66593."""
-    peaks = jnp.array([1, 2, 3, 1.66, 1.67])
-    curve = jax.jit(jax.vmap(lambda peak: closed(channel(peak))))(peaks)
-    np.testing.assert_allclose(-curve.trace["energy"][:3, -1], [0.3368308, 0.6528688, 0.8813610], atol=1e-7)
-    assert (curve.status == Status.OK).all() and curve.state.step.max() < 20
-    assert [len(pdajax.atoms(channel(p), one).weights) for p, one in zip(peaks, curve, strict=True)] == [2, 3, 4, 2, 3]
+    peaks, counts = jnp.array([1, 2, 3, 1.66, 1.67]), [2, 3, 4, 2, 3]
+    sweep = jax.jit(jax.vmap(lambda peak, seed: closed(channel(peak), seed), (0, None)))
+    for seed in range(10):
+        curve = sweep(peaks, seed)
+        np.testing.assert_allclose(-curve.trace["energy"][:3, -1], [0.3368308, 0.6528688, 0.8813610], atol=1e-7)
+        assert (curve.status == Status.OK).all() and curve.state.step.max() < 20
+        assert [len(pdajax.atoms(channel(p), one).weights) for p, one in zip(peaks, curve, strict=True)] == counts
 
 
 @pytest.mark.parametrize(
@@ -131,6 +115,28 @@ def test_a_design_from_a_start_of_infinite_energy(float64):
     np.testing.assert_allclose(np.sort(found.particles), [-1, -(0.2**0.5), 0.2**0.5, 1], atol=1e-7)
 
 
+@pytest.mark.heavy
+def test_an_optimum_where_the_loss_has_no_slope(float64):
+    """To predict a parabola at a point, every run goes there, for a variance of 1. Its matrix has a rank of 1."""
+    design = pdajax.Moments(
+        features=lambda x: jnp.outer(x ** jnp.arange(3), x ** jnp.arange(3)),
+        loss=lambda information: 0.3 ** np.arange(3) @ jnp.linalg.solve(information, 0.3 ** np.arange(3)),
+        domain=Box(lower=-1, upper=1),
+    )
+    for seed in range(10):
+        solution = closed(design, seed)
+        assert solution.status == Status.OK and abs(pdajax.energy(design, solution) - 1) < 1e-8
+        assert solution.weights.max() > 1 - 1e-7 and abs(solution.particles[solution.weights.argmax()] - 0.3) < 1e-7
+
+
+@pytest.mark.heavy
+def test_a_tail_meets_cantellis_bound(float64):
+    tail = pdajax.Moments(features=lambda x: 1.0 * (x > 2), loss=negative, constraints=[equal(first_two, [0, 1])])
+    for seed in range(10):
+        solution = closed(tail, seed)
+        assert solution.status == Status.OK and abs(solution.trace["energy"][-1] + 1 / 5) < 1e-9
+
+
 def test_the_largest_entropy_of_a_given_variance_is_normal():
     limits = [equal(jnp.square, 1.0), Constraint(function=jnp.abs, upper=5.0)]
     problem = pdajax.Moments(features=jnp.zeros_like, loss=negative, lambda2=0.3, constraints=limits)
@@ -139,6 +145,8 @@ def test_the_largest_entropy_of_a_given_variance_is_normal():
     assert_mean(solution.particles[:, None] ** np.arange(1, 5), [0, 1, 0, 3])
     error = 0.15 * (2 / 2048) ** 0.5  # of λ₂/2 over a variance that is estimated from these particles
     np.testing.assert_allclose(pdajax.diagnose(problem, solution).multipliers, [0.15, 0], atol=4 * error)
+    certificate = pdajax.certify(problem, solution, key=KEY, num_steps=200)
+    assert certificate.mixed and 0 <= certificate.gap < 4 * error + 4 * certificate.stderr
     assert pdajax.diagnose(problem, 1.2 * solution.particles).status == Status.NOT_CONVERGED
 
 
@@ -198,7 +206,6 @@ def test_what_cannot_honour_constraints_or_a_gap_says_so():
     for call in [
         *(lambda s=s: s.init(problem, particles, key=KEY) for s in (pdajax.PDA(), pdajax.EFP())),
         lambda: pdajax.GradientDescent(step_size=1).init(problem, particles, key=KEY),
-        lambda: pdajax.certify(problem, particles, key=KEY),
         lambda: pdajax.quadrature.solve(problem, like=particles[0]),
         lambda: pdajax.optax.init_params(problem, particles),
     ]:

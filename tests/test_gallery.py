@@ -4,11 +4,24 @@ import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 from sklearn.metrics.pairwise import rbf_kernel
 
 import pdajax
-from gallery import compression, deconvolution, log_gas, mixing, parity, posterior, relu_network, torus
+from benchmarks import grids
+from gallery import (
+    capacity,
+    compression,
+    deconvolution,
+    log_gas,
+    max_entropy,
+    mixing,
+    parity,
+    posterior,
+    relu_network,
+    torus,
+    worst_case,
+)
 from support import assert_mean
 
 
@@ -104,3 +117,40 @@ def test_the_relu_network_meets_the_bound():
 def test_parity_is_learned():
     x, y = parity.examples(jax.random.key(9), 1000)
     assert np.mean(np.sign(parity.fit(parity.state(600), 64).predict(x)) == y) > 0.99
+
+
+def test_the_capacity_under_a_limit_on_power_is_blahut_and_arimotos(float64):
+    problem = capacity.state(3.0, 2.0)
+    solution = capacity.fit(problem)
+    price, found = solution.state.multipliers.values[0], final_energy(problem, solution)
+    inputs = np.linspace(-3, 3, 121)
+    densities, masses = stats.norm.pdf(capacity.OUTPUTS, inputs[:, None]), np.full(121, 1 / 121)
+    for _ in range(10):
+        masses, value = grids.arimoto_steps(densities, price * (inputs**2 - 2), masses, 1.0, capacity.SPACING)
+    assert 0 < value + np.log(2 * np.pi * np.e) / 2 - found < np.log(121) / 1000  # Arimoto's bound on its error
+    np.testing.assert_allclose(solution.weights @ solution.particles**2, 2, rtol=1e-12)
+
+
+def test_the_worst_case_is_just_above_a_grids(float64):
+    problem = worst_case.state(2)
+    found = final_energy(problem, worst_case.fit(problem, 2))
+    points = grids.box_grid(0, 3, 61, 2)
+    payoffs, moments = (np.asarray(jax.vmap(f)(points)) for f in (worst_case.payoff, worst_case.moments))
+    on_grid = optimize.linprog(-payoffs, A_eq=np.c_[moments, np.ones(61**2)].T, b_eq=[*problem.constraints[0].lower, 1])
+    assert 0 < on_grid.fun - found < 0.05**2  # the square of the spacing
+
+
+@pytest.mark.heavy
+def test_the_chain_of_largest_entropy_is_the_transfer_matrixs():
+    x = np.linspace(-3, 3, 121)
+
+    def forward(nu):
+        """The weight of each value of the last number."""
+        own = np.exp(-(nu[0] * x**2 + nu[1] * x**4) / 10)
+        return np.linalg.matrix_power(own[:, None] * np.exp(-nu[2] * np.outer(x, x) / 9), 9) @ own
+
+    nu = optimize.minimize(lambda nu: np.log(forward(nu).sum()) + nu @ [1, 1.7, 0.5], [0, 2, 0]).x
+    solution = max_entropy.fit(max_entropy.ten, 10, count=1024)
+    assert solution.status == pdajax.Status.OK
+    last, mass = np.asarray(solution.particles[:, -1]), forward(nu) / forward(nu).sum()
+    assert_mean(np.c_[np.abs(last), last**2, last**6], mass @ np.c_[np.abs(x), x**2, x**6])

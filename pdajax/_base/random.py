@@ -20,6 +20,7 @@ class Purpose(enum.IntEnum):
     SAMPLER = 3
     RESTART = 4
     VERDICT = 5
+    HOPS = 6
     SKETCH = 14
 
 

@@ -10,14 +10,15 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import register_dataclass
 
-from pdajax._base.checks import check_count, check_key, validating
+from pdajax._base.checks import check_count, check_key, concrete, validating
 from pdajax._base.compile import PER_PARTICLE, compiled
 from pdajax._base.random import Purpose, key_for, raw_seed
 from pdajax._base.trees import PyTree, flatten, length, per_row, take
 from pdajax._bounds.tempering import ISLANDS, STAGE, Careful, cool, effective_share
-from pdajax._diagnostics.held import check_one_run, held
+from pdajax._diagnostics.held import check_one_run, held, needed_multipliers
 from pdajax._diagnostics.variation import own_dual
 from pdajax._objectives.composite import Composite
+from pdajax._objectives.lagrangian import Constraints, Multipliers
 from pdajax._objectives.outer import Tangent
 from pdajax._objectives.particles import masses
 from pdajax._objectives.prepare import NEEDS_DUAL, composite_of, offers_of, prepare, prepare_dual
@@ -53,7 +54,8 @@ def certify(problem: Statement, solution: Any, *, key: Array, num_steps: int = 1
         L(q_g) − L* ≤ mean[ℓ(zᵢ) + ℓ*(gᵢ) − gᵢ·zᵢ],  with z the predictions of q_g
 
     It is a statistical statement about `q_g`, not about `solution.particles`, and it holds only if the
-    chains sample `q_g`: read `mixed` first. Where `ℓ*` is infinite, `g` is projected into its domain.
+    chains sample `q_g`: read `mixed` first. Where `ℓ*` is infinite, `g` is projected into its domain. Constraints add
+    their multipliers to the dual, and to the gap what `q_g`'s miss of them is worth.
 
     Args:
         problem: A `Problem` on finite data, a `Mixture` or `Moments`. λ₂ must be positive, and λ₁ too if any leaf
@@ -82,14 +84,16 @@ def certify(problem: Statement, solution: Any, *, key: Array, num_steps: int = 1
         raise ValueError(f"A certificate needs a dual, and so finite data: {NEEDS_DUAL}.")
     with validating() as is_valid:
         particles, weights, state = held(solution)
-        problem, particles = prepare(problem, particles, gibbs=True)
+        problem, particles = prepare(problem, particles, gibbs=True, constrained=True)
+        multipliers = needed_multipliers(solution, problem, "certify")
         if length(particles) < 4:
             raise ValueError(f"A standard error needs at least 4 particles, got {length(particles)}.")
-        dual = own_dual(particles, problem, masses(weights, particles))
-        if (kept := getattr(state, "dual", None)) is not None:
-            is_stale = getattr(state, "is_opening", False)
-            dual = jnp.where(is_stale, dual, prepare_dual(problem, particles, kept))
-    return _certify(particles, problem, dual, raw_seed(key), -(-num_steps // (2 * ROUND)), is_valid())
+        dual, is_stale = getattr(state, "dual", None), getattr(state, "is_opening", False)
+        dual = None if dual is None else prepare_dual(problem, particles, dual)
+        if dual is None or concrete(is_stale) is None or is_stale:
+            own = own_dual(particles, problem, masses(weights, particles))
+            dual = own if dual is None else jnp.where(is_stale, own, dual)
+    return _certify(particles, problem, (dual, multipliers), raw_seed(key), -(-num_steps // (2 * ROUND)), is_valid())
 
 
 def debiased_gap(objective: Composite, tangent: Tangent, z: Array) -> tuple[Array, Array]:
@@ -112,11 +116,21 @@ def debiased_gap(objective: Composite, tangent: Tangent, z: Array) -> tuple[Arra
     return gap, jnp.sqrt((linear**2).mean() + crossed + rounding**2)
 
 
+def _charge(constraints: Constraints, multipliers: Multipliers, means: Array) -> Array:
+    """What the constraints add to the gap, and to its standard error. A miss is charged on either side of an end."""
+    mean, values = means.mean(axis=0), multipliers.values
+    miss = mean - jnp.clip(mean, constraints.lower, constraints.upper)
+    charge = jnp.abs(values @ (mean - constraints.pressed(values))) + miss @ multipliers.stiffness @ miss / 2
+    slopes = means @ values, means @ multipliers.stiffness @ miss
+    return jnp.stack([charge, sum(slope.std(ddof=1) for slope in slopes) / len(means) ** 0.5])
+
+
 class Means(NamedTuple):
     """For each group of chains."""
 
     z: Array
     f: Array
+    c: Array  # of the constraints' functions
 
 
 def _memberships(count: int, size: int) -> np.ndarray:
@@ -178,9 +192,11 @@ def _agree(own: Array, drift: Array, cooled: Array, forgot: Array) -> Array:
 
 @compiled
 def _certify(
-    particles: PyTree, problem: Statement, dual: Array, seed: Array, rounds: Array, is_valid: Array
+    particles: PyTree, problem: Statement, duals: Any, seed: Array, rounds: Array, is_valid: Array
 ) -> Certificate:
-    objective = composite_of(problem, particles)
+    objective, (dual, multipliers) = composite_of(problem, particles), duals
+    if constraints := problem.constraints and Constraints(objective):
+        objective = constraints.tilted(multipliers.values)
     theta = objective.space.project(flatten(particles))
     tangent, dual = objective.outer.tangent(dual, objective.outputs(theta))
     target = gibbs_target(objective, dual, theta)._replace(friction=FRICTION)
@@ -193,7 +209,11 @@ def _certify(
             return jnp.tensordot(members, tile.changes(chains, -dual), 1).swapaxes(0, 1)
 
         z = objective.map_tiles(on_tile, dual, objective.tile_rows(chains, changes=True)).swapaxes(0, 1)
-        return Means(z, members @ target.evaluate(chains, key, None).value)
+        return Means(
+            z,
+            members @ target.evaluate(chains, key, None).value,
+            members @ (constraints.at(chains) if constraints else chains[:, :0]),
+        )
 
     chains = jnp.concatenate([theta, cooled.theta])
     ends, means, drift = _sample(target, look, chains, rounds, key)
@@ -203,6 +223,8 @@ def _certify(
     log_weights = jnp.where(forgot, 0, cooled.log_mass)
     islands = Means(*(_reweighed(values, jax.nn.softmax(log_weights)) for values in islands))
     gap, stderr = debiased_gap(objective, tangent, islands.z)
+    if constraints:
+        gap, stderr = jnp.stack([gap, stderr]) + _charge(constraints, multipliers, islands.c)
     known, drift = is_valid & jnp.isfinite(gap + stderr), take(drift, slice(-ISLANDS))
     agreed = _agree(own.z, drift.z, islands.z, forgot) & _agree(own.f, drift.f, islands.f, forgot)
     return Certificate(

@@ -29,6 +29,8 @@ from pdajax._objectives.objective import Objective
 from pdajax._objectives.prepare import objective_of, offers_of
 from pdajax._objectives.statement import Offers, Statement
 from pdajax._solvers.solution import equal_masses
+from pdajax._weighted.ballast import ballast_points, is_on_edge
+from pdajax._weighted.cliffs import walled_at_cliffs
 from pdajax._weighted.gap import NOT_CONVEX, is_seen_concave, lower_bound
 from pdajax._weighted.improve import BIRTH_REACH, BLOCK, SLIDE_STEPS, admit, slide
 from pdajax._weighted.multipliers import followed, stiffest
@@ -164,9 +166,12 @@ def _improve(objective: Any, at: _Progress, found: Found, region: Region, steps:
         multipliers = select(at.searches > 1, followed(objective, multipliers, *network[:2]), multipliers)
     smooth = _smooth(objective, envelope, multipliers)
     network = network if smooth is objective else weighted(smooth, network.theta, network.weights)
-    network, gradients = slide(smooth, region, admit(smooth, network, found, key), steps)
+    new = admit(smooth, network, found, key)
+    new, gradients = slide(smooth, walled_at_cliffs(smooth, region, new), new, steps)
+    if objective.offers.edged:  # where the loss's value is rounding error
+        new = select(is_on_edge(objective, new, ballast_points(objective, network, subkey(key, 0))), network, new)
     spent = at.spent + gradients + ADMISSION_COST
-    return at._replace(network=network, envelope=envelope, multipliers=multipliers, spent=spent)
+    return at._replace(network=new, envelope=envelope, multipliers=multipliers, spent=spent)
 
 
 def _tighten(objective: Any, run: Weighted, own: Any, seed: Array, budget: Array) -> _Progress:

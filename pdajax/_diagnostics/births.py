@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdajax._base.random import normal_like
+from pdajax._base.random import normal_like, subkey
 from pdajax._base.trees import rounding
 from pdajax._diagnostics.cloud import Cloud
 from pdajax._objectives.objective import Objective, Potential
+from pdajax._weighted.listing import listed, rechosen
 
 SCOUTS, SCOUT_STEPS = 32, 16
 OCTAVES = 12  # above the particles' spread, that the scouts' spreads cover. Half of them are in the first three
@@ -29,11 +30,11 @@ def _descend(objective: Objective, potential: Potential, scouts: Array, steps: A
     def advance(_: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         at, moves, best, lowest = carry
         value, gradient = potential(at)
-        downhill = -jnp.sign(jnp.nan_to_num(gradient))
+        downhill = -jnp.sign(jnp.nan_to_num(objective.space.downhill(at, gradient)))
         moves = jnp.where(moves * downhill < 0, -SLOWER, FASTER) * moves
         is_lower = value < lowest
         best, lowest = jnp.where(is_lower[:, None], at, best), jnp.where(is_lower, value, lowest)
-        return objective.space.project(at + moves), moves, best, lowest
+        return objective.space.project(at + ~objective.space.discrete[None] * moves), moves, best, lowest
 
     return lax.fori_loop(0, SCOUT_STEPS, advance, (scouts, steps, scouts, jnp.full_like(scouts[:, 0], jnp.inf)))[2:]
 
@@ -42,9 +43,14 @@ def _lowest_scout(cloud: Cloud, theta: Array, key: Array) -> Array:
     """Scouts are spread as the particles are, but wider. So neither the origin nor a far wall matters to them."""
     spreads = cloud.size * np.exp2(OCTAVES * np.linspace(0, 1, SCOUTS) ** 2).astype(theta.dtype)[:, None]
     scouts = cloud.space.project(cloud.centre + spreads * normal_like(key, spreads))
-    scouts, values = _descend(
-        cloud.guide, cloud.guide.first_variation(theta, cloud.masses), scouts, FIRST_STEP * spreads
-    )
+    potential = cloud.guide.first_variation(theta, cloud.masses)
+    if cloud.space.choices:  # half of them are particles, each with its best change
+        is_particle = (jnp.arange(SCOUTS) % 2 == 0)[:, None]
+        changed = rechosen(cloud.space, potential, jnp.resize(theta, scouts.shape), subkey(key, 0))
+        scouts = jnp.where(
+            is_particle, changed, listed(cloud.space, potential, scouts[1::2], subkey(key, 1)).repeat(2, 0)
+        )
+    scouts, values = _descend(cloud.guide, potential, scouts, FIRST_STEP * spreads)
     return scouts[values.argmin()]
 
 

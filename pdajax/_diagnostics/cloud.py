@@ -76,6 +76,7 @@ class Cloud:
         """Without the parts that only press a particle against a wall."""
         if not self.space.walled.any():
             return gradient
+        gradient = self.space.downhill(theta, gradient)
         return jnp.where(is_held(theta, gradient, *self.space.walls()), 0, gradient)
 
     def evaluate(self, stage: Array, position: Array) -> tuple[Place, Seen, Any]:

@@ -40,7 +40,7 @@ def reading(objective: Objective, count: int, curvature: Array, scatter: Array) 
 
     At equilibrium `E (∂ⱼV)² = λ₂·E ∂ⱼ²V` in each column, by parts. It errs by one standard error on the cool side.
     """
-    columns = int((~objective.space.walled).sum())
+    columns = int((~objective.space.walled & ~objective.space.discrete).sum())
     return (curvature + jnp.sqrt(scatter / count)) / (PROBE**2 * objective.lambda2 * columns)
 
 
@@ -57,17 +57,15 @@ def beyond_heat(objective: Objective, count: int, fall: Array, work: Array, cool
     probe sees that, but reads high when only the stiffest directions are hot, so it can't claim the usual heat.
     """
     u = _by_work(fall, work, objective.heat)
-    doubt = SAMPLER_BIAS + 3 * math.sqrt(2 / (count * objective.space.dimension))  # three errors of a chi-squared
+    doubt = SAMPLER_BIAS + 3 * math.sqrt(2 / max(count * objective.space.dimension, 1))  # three errors of a chi-squared
     by_work = jnp.fmax(_cooling_gain(fall, u), fall * (1 - (1 + doubt) * u))
     return jnp.maximum(by_work, jnp.minimum(_cooling_gain(fall, coolness), fall - objective.heat))
 
 
-def stretch_by_chance(objective: Objective, count: int) -> Array:
-    """What a shift and a stretch may gain from `count` particles at equilibrium.
+def by_chance(objective: Objective, count: int, freedom: int) -> Array:
+    """What fitting `freedom` numbers may gain from `count` particles at equilibrium.
 
-    It is `λ₂/2M` times a chi-squared with two degrees of freedom for each free column, whose tail is bounded by
-    Laurent and Massart (2000).
+    It is `λ₂/2M` times a chi-squared of so many degrees, whose tail is bounded by Laurent and Massart (2000).
     """
-    freedom = 2 * int(objective.space.free.sum())
     quantile = freedom + 2 * math.sqrt(freedom * RARITY) + 2 * RARITY
     return objective.lambda2 / (2 * count) * quantile

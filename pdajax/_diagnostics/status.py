@@ -1,5 +1,6 @@
 """Judging the end of a run, by trying to improve on it."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -15,7 +16,8 @@ from pdajax._diagnostics.births import gain_by_births
 from pdajax._diagnostics.cloud import QUENCH, REWEIGHT, STRETCH, Cloud
 from pdajax._diagnostics.crowding import crowding
 from pdajax._diagnostics.feasibility import feasibility, judging
-from pdajax._diagnostics.heat import beyond_heat, stretch_by_chance
+from pdajax._diagnostics.heat import beyond_heat, by_chance
+from pdajax._diagnostics.hopping import gain_by_hopping
 from pdajax._diagnostics.noise import particle_noise, prediction_variance
 from pdajax._diagnostics.regroup import gain_by_regrouping
 from pdajax._diagnostics.thinning import Sample, thinned
@@ -103,8 +105,9 @@ def _scale_and_noise(judge: Any, snapshot: Snapshot, trials: Trials, normal: Arr
 
 
 def _gain_by_moving(objective: Objective, trials: Trials) -> Array:
+    stretches = 2 * int(objective.space.free.sum())  # a shift and a factor for each column
     return (
-        jnp.maximum(trials.gains[STRETCH] - stretch_by_chance(objective, len(trials.theta)), 0)
+        jnp.maximum(trials.gains[STRETCH] - by_chance(objective, len(trials.theta), stretches), 0)
         + crowding(objective.space, trials.theta, trials.gradient, objective.lambda2)
         + beyond_heat(objective, len(trials.theta), trials.gains[QUENCH], trials.work, trials.coolness)
     )
@@ -115,6 +118,7 @@ def _gain_by_passing_mass(cloud: Cloud, trials: Trials, normal: Array) -> Array:
     objective = cloud.judge
     # Moving mass between wells can take heat that the quench left.
     heat_left = jnp.maximum(objective.heat - trials.gains[QUENCH], LEVEL_WELLS * objective.heat)
+    heat_left += objective.lambda2 * math.log(objective.space.choices.combinations)  # and that of finite leaves
 
     def by_weights() -> Array:
         return jnp.maximum(trials.gains[REWEIGHT] - heat_left, gain_by_births(cloud, trials.quenched, _key(3)))
@@ -162,12 +166,15 @@ def _assess_descents(guide: Objective, judge: Objective, snapshot: Snapshot) -> 
 
     trials = try_moves(cloud, normal)
     scale, explained, noise = _scale_and_noise(judge, snapshot, trials, normal)
-    unsettled = jnp.maximum(_gain_by_moving(judge, trials) - explained, 0)
+    gain = _gain_by_moving(judge, trials)
+    if judge.space.choices and snapshot.weights is None:
+        gain += gain_by_hopping(judge, judge.space.project(snapshot.theta), _key(6))
+    unsettled = jnp.maximum(gain - explained, 0)
     trapped = _gain_by_passing_mass(cloud, trials, normal)
     if snapshot.weights is not None:  # then the solver moves mass itself, and more steps will do it
         unsettled, trapped = unsettled + trapped, jnp.zeros_like(trapped)
     # A run at another temperature has been solving another problem, however well.
-    wrong_temperature = jnp.where(judge.heat > 0, jnp.minimum(jnp.abs(snapshot.anneal - 1), 1), 0)
+    wrong_temperature = jnp.where(judge.lambda2 > 0, jnp.minimum(jnp.abs(snapshot.anneal - 1), 1), 0)
     unsettled = jnp.maximum(unsettled, wrong_temperature * scale)
     unsettled = jnp.where(jnp.isnan(unsettled), jnp.inf, unsettled)
     return Diagnosis(

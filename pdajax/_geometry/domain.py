@@ -37,10 +37,11 @@ class Domain(abc.ABC):
 
     _bounded: ClassVar[bool] = True
     _penalised: ClassVar[bool] = True  # whether the default regulariser counts its numbers
+    _discrete: ClassVar[bool] = False  # whether it is a list of `_values`
 
     @abc.abstractmethod
     def _project(self, theta: Array) -> Array:
-        """The nearest point of the domain."""
+        """A point of the domain that is near, and is θ itself if that is in it."""
 
     @abc.abstractmethod
     def _move(self, theta: Array, shift: Array) -> tuple[Array, Transport]:
@@ -67,6 +68,14 @@ class Domain(abc.ABC):
     def _tangent(self, theta: Array, vector: Array) -> Array:
         return vector
 
+    def _downhill(self, theta: Array, gradient: Array) -> Array:
+        """From a tangent gradient, that of the function after `_project`. Its signs say which walls are pressed."""
+        return gradient
+
+    def _values(self) -> Array:
+        """If it is discrete, a row for each."""
+        raise NotImplementedError
+
     def _inside(self, theta: Array) -> Array:
         """As `_project`, but with no jump, so that a descent's move is the difference between its ends."""
         return self._project(theta)
@@ -82,6 +91,10 @@ class Domain(abc.ABC):
     def _extent(self, size: int) -> Array | float:
         """About the standard deviation of one number, when the leaf is uniform in the domain."""
         return size**-0.5
+
+    def _longest_move(self, size: int) -> float:
+        """In one number, that `_move` will seldom refuse."""
+        return math.inf
 
     def _outflow(self, theta: Array, gradient: Array) -> tuple[Array, Array] | None:
         """`div f` and `f·gradient`, for flows `f` that carry the particles apart inside the domain, one to a column.

@@ -31,6 +31,11 @@ def circle(period: float, count: int) -> Axis:
     return Axis(nodes, np.full(count, spacing), _alternate(count), np.ones(count, bool))
 
 
+def listing(count: int) -> Axis:
+    """Of the indices of so many values. It is exact."""
+    return Axis(np.arange(count, dtype=float), np.ones(count), np.ones(count), np.ones(count, bool))
+
+
 def _fejer_weights(parts: int) -> np.ndarray:
     """On [0, 1], for nodes at the angles `φ = πk/parts`: `2·sin φ/parts · Σ sin(jφ)/j`, over odd `j < parts`."""
     j = np.arange(parts)

@@ -12,18 +12,21 @@ from jax import Array, lax
 
 from pdajax._base.checks import as_arrays, cast
 from pdajax._base.trees import PyTree, working_dtype
+from pdajax._geometry.choices import Choices
 from pdajax._geometry.domain import Balls, Domain, Free, Transport, column_means, unchanged
 
+KINDS = "Torus(...), Sphere(), Box(...), Simplex(), Finite(...)"
 
-def _is_domain(node: Any) -> bool:
+
+def is_domain(node: Any) -> bool:
     return node is None or isinstance(node, Domain)
 
 
 def _leaf_domains(domain: PyTree, like: PyTree) -> list[Domain]:
     structure: Any
-    domains, structure = jax.tree.flatten(domain, is_leaf=_is_domain)
-    if not all(map(_is_domain, domains)):
-        raise TypeError(f"domain must be Torus(...), Sphere(), Box(...), None or a pytree of them; got {domain!r}.")
+    domains, structure = jax.tree.flatten(domain, is_leaf=is_domain)
+    if not all(map(is_domain, domains)):
+        raise TypeError(f"domain must be {KINDS}, None or a pytree of them; got {domain!r}.")
     try:
         branches = structure.flatten_up_to(like)
     except ValueError as error:
@@ -36,10 +39,12 @@ def prepare_domain(domain: PyTree, particles: PyTree) -> tuple[PyTree, bool]:
     _leaf_domains(domain, particles)
 
     def with_arrays(one: Any) -> Any:
-        numbers = {name: list(value) if isinstance(value, tuple) else value for name, value in vars(one).items()}
+        numbers = {
+            name: list(value) if isinstance(value, tuple | range) else value for name, value in vars(one).items()
+        }
         return jax.tree.map(lambda a: cast(a, working_dtype(particles)), replace(one, **as_arrays("domain", numbers)))
 
-    domain = jax.tree.map(lambda one: one and with_arrays(one), domain, is_leaf=_is_domain)
+    domain = jax.tree.map(lambda one: one and with_arrays(one), domain, is_leaf=is_domain)
     domains = _leaf_domains(domain, particles)
     for one, leaf in zip(domains, jax.tree.leaves(particles), strict=True):
         one._check(leaf.shape[1:])
@@ -60,6 +65,8 @@ class Space:
         free: Which columns are unbounded.
         penalised: Which columns the default regulariser counts.
         walled: Which columns lie between walls.
+        discrete: Which columns belong to finite leaves.
+        choices: Those leaves.
         dimension: The number of directions that a particle can move in.
     """
 
@@ -70,15 +77,26 @@ class Space:
         self.free = np.repeat([not d._bounded for d in self.domains], self.sizes)
         self.penalised = np.repeat([d._penalised for d in self.domains], self.sizes)
         self.walled = np.repeat([d._walls() is not None for d in self.domains], self.sizes)
+        self.discrete = np.repeat([d._discrete for d in self.domains], self.sizes)
+        owners, finite = (
+            np.repeat(np.arange(len(shapes)), self.sizes),
+            [i for i, d in enumerate(self.domains) if d._discrete],
+        )
+        self.choices = Choices([self.domains[i]._values() for i in finite], [owners == i for i in finite])
         self.dimension = sum(d._dimension(size) for d, size in zip(self.domains, self.sizes, strict=True))
 
     def thermal_range(self, count: int) -> float:
         """How far, over τ, the highest of `count` particles in a well may lie above the lowest at equilibrium.
 
         In a quadratic well `V/τ` is half a chi-squared of `p` degrees, whose extremes lie within `√(p·log M) + log M`
-        of its mean (Laurent and Massart, 2000).
+        of its mean (Laurent and Massart, 2000). Finite leaves add their entropy.
         """
-        return 2 * (math.sqrt(self.dimension * math.log(count)) + math.log(count))
+        return 2 * (math.sqrt(self.dimension * math.log(count)) + math.log(count)) + math.log(self.choices.combinations)
+
+    @property
+    def longest_move(self) -> float:
+        """In one column, that a sampler's moves may usually be."""
+        return min(d._longest_move(size) for d, size in zip(self.domains, self.sizes, strict=True))
 
     def blocks(self, matrix: Array) -> list[Array]:
         """The columns of each leaf."""
@@ -118,6 +136,10 @@ class Space:
         """The part of each vector along which its particle can move."""
         return self._by_leaf("_tangent", theta, vector)
 
+    def downhill(self, theta: Array, gradient: Array) -> Array:
+        """A tangent gradient, as a descent between walls needs it."""
+        return self._by_leaf("_downhill", theta, gradient) if self.walled.any() else gradient
+
     def drift(self, theta: Array, score: Array) -> Array:
         return self._by_leaf("_drift", theta, score)
 
@@ -143,8 +165,9 @@ class Space:
         return self._row(lambda d, size: d._extent(size))
 
     def balls(self, theta: Array) -> list[Balls]:
-        """One factor for each leaf in a domain, and a round one for all the free columns."""
-        factors = [d._balls(block) for d, block in zip(self.domains, self.blocks(theta), strict=True) if d._bounded]
+        """One factor for each leaf that moves in a domain, and a round one for all the free columns."""
+        leaves = zip(self.domains, self.blocks(theta), strict=True)
+        factors = [d._balls(block) for d, block in leaves if d._bounded and not d._discrete]
         return [*factors, Free()._balls(theta[:, self.free])] if self.free.any() else factors
 
     def move(self, theta: Array, shift: Array) -> tuple[Array, Transport]:

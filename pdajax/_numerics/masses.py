@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 RIDGE = 64  # roundings added to the Hessian's diagonal, which is about what factorising it loses
-PATH_STEPS = 18
+PATH_STEPS, MOST_STEPS = 18, 64  # under a stiff Hessian, a step can do little more than halve a mass
 CENTRING = 0.15  # each step aims at this share of the present barrier, so that the last is near rounding
 TO_BOUNDARY = 0.99
 PANEL = 32  # rows eliminated together, so that most of the work is a matrix product
@@ -71,7 +71,7 @@ def newton_masses(weights: Array, value: Array, hessian: Array, allowed: Array, 
     hessian = jnp.where(allowed[:, None] & allowed[None], hessian, 0)
     value, own = jnp.where(allowed, value, 0), jnp.diag(hessian)
 
-    def follow(_: Array, point: tuple[Array, Array]) -> tuple[Array, Array]:
+    def follow(point: tuple[Array, Array]) -> tuple[Array, Array]:
         """A Newton step on `gradient − level = slack` and `mass·slack = barrier`."""
         mass, slack = point
         barrier = CENTRING * jnp.sum(allowed * mass * slack) / allowed.sum()
@@ -89,7 +89,14 @@ def newton_masses(weights: Array, value: Array, hessian: Array, allowed: Array, 
     )  # the most that one would take
     mass = weights + jnp.maximum(jnp.maximum(total, alone), tiny**0.25) / allowed.sum() / 10
     slack = jnp.abs(value) + jnp.abs(value).mean() + own * (mass - weights) + tiny**0.25
-    mass, slack = lax.fori_loop(0, PATH_STEPS, follow, (mass, slack))
+
+    def is_far(carry: tuple[Array, tuple[Array, Array]]) -> Array:
+        taken, (mass, slack) = carry
+        return (taken < PATH_STEPS) | (taken < MOST_STEPS) & (
+            allowed * mass @ slack > eps * mass.sum() * jnp.abs(value).max()
+        )
+
+    mass, slack = lax.while_loop(is_far, lambda carry: (carry[0] + 1, follow(carry[1])), (0, (mass, slack)))[1]
     # Of a mass and its slack, the barrier alone keeps one from zero.
     mass = jnp.where(allowed & (mass * (own + jnp.abs(value).mean() / mass.sum()) > slack), mass, 0)
     return mass if free_mass else mass * total / mass.sum()

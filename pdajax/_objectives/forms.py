@@ -1,10 +1,28 @@
 """The shapes that users' functions take and return, found without running them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 
 from pdajax._base.trees import PyTree
+
+JUMPS = {"lt", "le", "gt", "ge", "sign", "floor", "ceil", "round", "rem", "argmax", "argmin"}  # JAX's primitives
+
+
+def equations(program: Any) -> Iterator[Any]:
+    """Those of a jaxpr, and of those that it calls, such as a `jit` or a `checkpoint`."""
+    for equation in program.eqns:
+        yield equation
+        for parameter in jax.tree.leaves(equation.params):
+            if hasattr(parameter, "eqns"):
+                yield from equations(parameter)
+
+
+def may_jump(function: Any, *arguments: PyTree) -> bool:
+    return any(
+        step.primitive.name in JUMPS for step in equations(jax.make_jaxpr(lambda *at: function(*at))(*arguments))
+    )
 
 
 def one_row(tree: PyTree, dtype: Any = None) -> PyTree:

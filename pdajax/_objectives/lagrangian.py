@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdajax._base.trees import PyTree
+from pdajax._base.trees import PyTree, flatten, take
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.features import Neurons
 from pdajax._objectives.moments import Convex
@@ -90,6 +90,21 @@ class Constraints:
         """`P′`: the multipliers that this mean asks for."""
         over, binds = self._over(multipliers, mean)
         return jnp.where(binds, multipliers.values + multipliers.stiffness @ over, 0)
+
+    def tilted(self, values: Array) -> Any:
+        """The objective with no constraints, and `ν·(c(θ) − b)` in its regulariser. No optimum of it is higher."""
+        objective, ends = self.objective, self.pressed(values)
+
+        def regularizer(particle: PyTree) -> Array:
+            theta = flatten(take(particle, None))
+            return objective.lambda1 * objective.penalties(theta)[0] + (self.at(theta)[0] - ends) @ values
+
+        problem = replace(objective.problem, constraints=(), regularizer=regularizer, lambda1=jnp.ones_like(values[0]))
+        return problem._objective(objective.like)
+
+    def pressed(self, values: Array) -> Array:
+        """`b`: the end that each multiplier presses on."""
+        return jnp.where(values > 0, self.upper, jnp.where(values < 0, self.lower, 0))
 
     def beyond_rounding(self, theta: Array, weights: Array | None) -> Array:
         """Which entries are missed."""

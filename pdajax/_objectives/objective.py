@@ -9,6 +9,7 @@ masses, with `None` for `1/M` each.
 
 import abc
 import copy
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -17,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdajax._base.random import subkey
+from pdajax._base.random import Purpose, key_for, normal_like, subkey
 from pdajax._base.trees import PyTree, cast_like, flatten, unflatten, unwrap
 from pdajax._geometry.space import Space
 from pdajax._objectives.statement import Offers, squared_norm
@@ -205,10 +206,26 @@ class Objective(abc.ABC):
         offsets, finest = self.space.offsets(theta), RESOLUTION * jnp.finfo(theta.dtype).eps * jnp.abs(theta)
         shift = OFF_CENTRE * offsets.std(axis=0, keepdims=True) + finest.mean(axis=0, keepdims=True)
         inward = self.space.tangent(theta, shift - SHRINKAGE * offsets)
-        multiples = jnp.arange(3, dtype=theta.dtype)
-        risks = lax.map(lambda times: self.measure(self.space.project(theta + times * inward), weights)[0], multiples)
+        risks = lax.map(
+            lambda times: self._risk_after(theta, times * inward, weights), jnp.arange(3, dtype=theta.dtype)
+        )
         bend, rounding = (risks[0] - risks[1]) + (risks[2] - risks[1]), jnp.finfo(theta.dtype).eps * risks[0]
-        return jnp.nan_to_num(jnp.maximum(jnp.abs(bend) / 2, jnp.abs(rounding)), posinf=0.0)
+        by_hops = self._hop_scale(theta, weights) if self.space.choices else 0
+        return jnp.nan_to_num(jnp.maximum(jnp.abs(bend) / 2, jnp.abs(rounding)), posinf=0.0) + by_hops
+
+    def _risk_after(self, theta: Array, move: Array, weights: Array | None) -> Array:
+        """On an edge of the loss, to move a whole atom may cost without limit. So half moves twice as far."""
+        if not self.offers.edged:
+            return self.measure(self.space.project(theta + move), weights)[0]
+        pool = jnp.concatenate([theta, self.space.project(theta + 2 * move)])
+        return self.measure(pool, None if weights is None else jnp.tile(weights, 2) / 2)[0]
+
+    def _hop_scale(self, theta: Array, weights: Array | None) -> Array:
+        """Finite leaves can't shrink. For them it is what random changes of as much variance do to `V`."""
+        normal = normal_like(key_for(jnp.zeros(2, jnp.uint32), Purpose.VERDICT), theta[:, :1])[:, 0]
+        pool = jnp.concatenate([theta, self.space.choices.hopped(theta, normal)])
+        before, after = jnp.split(self.first_variation(theta, weights)(pool)[0], 2)
+        return SHRINKAGE**2 * jnp.nan_to_num(jnp.abs(after - before), posinf=0.0).mean()
 
     def scale(self, theta: Array, outputs: Any, weights: Array | None = None) -> Array:
         """The size of the energy, which errors in the objective are held against.
@@ -216,4 +233,5 @@ class Objective(abc.ABC):
         It is multiplied as the objective is. A constant in the risk or the regulariser leaves it alone, and so do
         the origin and the units of θ.
         """
-        return self.risk_scale(theta, outputs, weights) + self.penalty_excess(theta, weights) + self.heat
+        heat = self.heat + self.lambda2 * math.log(self.space.choices.combinations) if self.space.choices else self.heat
+        return self.risk_scale(theta, outputs, weights) + self.penalty_excess(theta, weights) + heat

@@ -3,12 +3,13 @@
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from pdajax._base.checks import as_arrays, as_scalar, cast, check_finite, prepare_particles
 from pdajax._base.trees import PyTree, working_dtype
-from pdajax._geometry.space import prepare_domain
+from pdajax._geometry.space import is_domain, prepare_domain
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.constraint import prepare_constraints
 from pdajax._objectives.forms import check_scalar, one_row, shapes
@@ -18,8 +19,8 @@ from pdajax._objectives.statement import Offers, Statement
 S = TypeVar("S", bound=Statement)
 
 NO_CONSTRAINTS = (
-    "This can't honour constraints. ConicDescent(), MFLD() and AugmentedPDA() do, and so do diagnose and "
-    "certify_energy."
+    "This can't honour constraints. ConicDescent(), MFLD() and AugmentedPDA() do, and so do diagnose and the "
+    "certificates."
 )
 NEEDS_DUAL = "a Problem on finite data and not a Stream, a Mixture, or Moments"
 
@@ -51,14 +52,16 @@ def _check_functions(problem: Statement) -> None:
 def prepare(problem: S, particles: PyTree, *, gibbs: bool = False, constrained: bool = False) -> tuple[S, PyTree]:
     """Check and convert both. A Gibbs distribution needs a positive λ₂, and a positive λ₁ if any leaf is free.
 
-    Constraints are refused, unless the caller says that it heeds them.
+    Constraints may hold it in place of λ₁. They are refused, unless the caller says that it heeds them.
     """
-    offers_of(problem)
+    offers = offers_of(problem)
     _check_functions(problem)
     particles = prepare_particles(particles)
     dtype = working_dtype(particles)
     domain, unbounded = prepare_domain(problem.domain, particles)
-    lambda1 = as_scalar("lambda1", problem.lambda1, dtype, allow_zero=not (gibbs and unbounded))
+    lambda1 = as_scalar(
+        "lambda1", problem.lambda1, dtype, allow_zero=not (gibbs and unbounded and not problem.constraints)
+    )
     lambda2 = as_scalar("lambda2", problem.lambda2, dtype, allow_zero=not gibbs)
     parts = problem._checked(particles) | {"lambda1": lambda1, "lambda2": lambda2, "domain": domain}
     if constraints := prepare_constraints(problem.constraints, particles):
@@ -67,6 +70,8 @@ def prepare(problem: S, particles: PyTree, *, gibbs: bool = False, constrained: 
             raise ValueError("Constraints are on the means of a distribution, so they can't go with free_mass.")
         if not constrained:
             raise ValueError(NO_CONSTRAINTS)
+    if any(one._discrete for one in jax.tree.leaves(domain, is_leaf=is_domain) if one) and not offers.first_variation:
+        raise TypeError("A Finite leaf is chosen by the first variation, which a Functional doesn't give: use Moments.")
     check_scalar("regularizer", problem.regularizer, one_row(particles, dtype))
     return replace(problem, **parts), particles
 

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pdajax._base.trees import PyTree, device_count, length, working_dtype
+from pdajax._objectives.forms import equations
 
 Pairwise = Callable[[PyTree, PyTree], Any]
 
@@ -29,12 +30,7 @@ def on_pairs(function: Pairwise, particles: PyTree, rows: PyTree) -> Any:
 
 
 def _shapes_made(program: Any) -> Iterator[tuple[int, ...]]:
-    """The shape of every value in a jaxpr, and in those that it calls, such as a `jit` or a `checkpoint`."""
-    for equation in program.eqns:
-        yield from (getattr(value.aval, "shape", ()) for value in equation.outvars)
-        for parameter in jax.tree.leaves(equation.params):
-            if hasattr(parameter, "eqns"):
-                yield from _shapes_made(parameter)
+    return (getattr(value.aval, "shape", ()) for equation in equations(program) for value in equation.outvars)
 
 
 def tile_rows(function: Pairwise, particles: PyTree, rows: PyTree) -> int:

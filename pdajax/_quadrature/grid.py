@@ -13,6 +13,7 @@ class Grid(NamedTuple):
     axes: list[Axis]
     points: np.ndarray  # one row for each
     volumes: np.ndarray  # that each point stands for
+    dimension: int  # the axes that are not lists
 
 
 def make_grid(space: Space, radius: float, count: int) -> Grid:
@@ -24,4 +25,4 @@ def make_grid(space: Space, radius: float, count: int) -> Grid:
     for domain, leaf in zip(space.domains, by_leaf, strict=True):
         columns += domain._placed([next(coordinates).ravel() for _ in leaf])
     volumes = functools.reduce(np.multiply.outer, [axis.weights for axis in axes])
-    return Grid(axes, np.stack(columns, axis=1), volumes.ravel())
+    return Grid(axes, np.stack(columns, axis=1), volumes.ravel(), space.dimension)

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdajax._base.random import normal_like
+from pdajax._base.random import normal_like, subkey
 from pdajax._base.trees import choose
+from pdajax._samplers.hops import hop
 from pdajax._samplers.sampler import Pace, Sampler, at_step, step_keys
 from pdajax._samplers.step_rule import measure_noise, probe, probes_due, relaxed, review
 from pdajax._samplers.target import Chain, Point, Target
@@ -82,6 +83,8 @@ def run(
     A `fresh` velocity has had no half kick yet, so the first, merged, kick is cut to half.
     """
     count, closed = sampler.num_steps, is_closed(sampler, target)
+    if target.space.choices and not target.coupled:
+        theta = hop(target, theta, count, subkey(key, -2))
     first = target.evaluate(theta, step_keys(key, 0)[1], target.extra)
     chex.assert_equal_shape([theta, first.gradient, chain.velocity])
     if sampler.step_size is None:

@@ -45,7 +45,7 @@ def probe(target: Target, point: Point, chain: Chain, key: Array, count: Array) 
     """
     theta = point.theta
     rounding = jnp.finfo(theta.dtype).eps ** 0.5 * (jnp.sqrt(row_dots(theta, theta)) + jnp.sqrt(target.temperature))
-    warmth = 2 * _thermal_energy(target) / target.space.dimension
+    warmth = 2 * _thermal_energy(target) / max(target.space.dimension, 1)
 
     def iterate(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         direction, curvature = target.space.tangent(theta, carry[0]), jnp.maximum(carry[1], chain.curvature)
@@ -66,6 +66,7 @@ def probe(target: Target, point: Point, chain: Chain, key: Array, count: Array) 
 
     direction, secants = lax.fori_loop(0, count, iterate, (chain.direction, target.confinement + 0 * rounding))
     curvature = jnp.maximum(secants.max(), jnp.maximum(chain.curvature, target.confinement))
+    curvature = jnp.maximum(curvature, target.temperature / target.space.longest_move**2)
     # Where nothing curves, any first step will do: `review` corrects it.
     return chain._replace(direction=direction, curvature=jnp.where(curvature == 0, 1, curvature))
 

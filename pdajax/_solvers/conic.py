@@ -2,20 +2,23 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
 from pdajax._base.random import Purpose, key_for, subkey
-from pdajax._base.trees import flatten, only_if
+from pdajax._base.trees import flatten, only_if, select
 from pdajax._objectives.lagrangian import Constraints, Multipliers, lagrangian
 from pdajax._objectives.objective import Objective
+from pdajax._objectives.prepare import objective_of
 from pdajax._objectives.statement import Offers, Statement
 from pdajax._solvers.memories import ConicMemory
 from pdajax._solvers.solver import Solver
 from pdajax._solvers.state import State
+from pdajax._weighted.ballast import HEAVIEST, ballast_points, ballast_share, is_on_edge, loaded, unloaded
+from pdajax._weighted.cliffs import walled_at_cliffs
 from pdajax._weighted.finish import finished
 from pdajax._weighted.gap import is_seen_concave, lower_bound
 from pdajax._weighted.improve import BIRTH_REACH, SLIDE_STEPS, admit, slide
@@ -26,6 +29,14 @@ from pdajax._weighted.search import CARRIED, MOST_STARTS, Found, search
 
 STIFF = 50.0  # of the constraints. With more, they make a narrow curved valley, along which a descent crawls
 FEWEST_STARTS = 32  # of a search. Up to `MOST_STARTS`, it has one for each particle.
+
+
+class _Progress(NamedTuple):
+    network: Weighted
+    multipliers: Any  # those that its energy is for
+    ballast: Any
+    points: Any  # where that would lie
+    gradients: Array
 
 
 @register_dataclass
@@ -61,7 +72,11 @@ class ConicDescent(Solver):
         info = {name: value for name, value in state.info.items() if name != "step_size"}
         unknown = jnp.asarray(jnp.finfo(theta.dtype).max)
         info |= {"mass": weights.sum(), "support": jnp.int32(len(theta)), "gap": unknown}
-        return replace(state, info=info, memory=ConicMemory(weights, jnp.resize(theta, (CARRIED, theta.shape[1]))))
+        carried, ballast = (
+            jnp.resize(theta, (CARRIED, theta.shape[1])),
+            state.offset if objective.offers.edged else None,
+        )
+        return replace(state, info=info, memory=ConicMemory(weights, carried, ballast))
 
     def _advance(self, objective: Any, state: State) -> State:
         theta, weights, multipliers = flatten(state.particles), state.memory.weights, state.multipliers
@@ -74,11 +89,13 @@ class ConicDescent(Solver):
         found = search(felt, _region(objective, old, BIRTH_REACH), old, state.memory.carried, starts, subkey(key, 0))
         bound = self._bound(objective, felt, old, found, state)
 
-        new, multipliers, gradients = self._improved(objective, multipliers, old, found, bound, subkey(key, 1))
+        points = ballast_points(objective, old, key_for(state.seed, Purpose.START))
+        start = _Progress(old, multipliers, state.memory.ballast, points, jnp.asarray(0))
+        new, multipliers, ballast, _, gradients = self._improved(objective, start, found, bound, subkey(key, 1))
         state = replace(
             state,
             particles=objective.particles(new.theta),
-            memory=ConicMemory(new.weights, found.lowest()),
+            memory=ConicMemory(new.weights, found.lowest(), ballast),
             multipliers=multipliers and followed(objective, multipliers, new.theta, new.weights),
         )
         state = self._measured(objective, state)
@@ -101,18 +118,33 @@ class ConicDescent(Solver):
             return jnp.full_like(old.energy, -jnp.inf)
         return lower_bound(objective, felt, old, found.excess.min(), found.level)
 
-    def _improved(
-        self, objective: Objective, multipliers: Any, old: Weighted, found: Found, bound: Array, key: Array
-    ) -> tuple[Weighted, Any, Array]:
-        """The new network, the multipliers that its energy is for, and the gradients taken."""
-        felt = lagrangian(objective, multipliers)
-        old = old if felt is objective else weighted(felt, old.theta, old.weights)
-        region = _region(objective, old)
-        new, gradients = slide(felt, region, admit(felt, old, found, key), SLIDE_STEPS)
-        if multipliers is None and not self._finishes:
-            return new, None, gradients
-        new, multipliers, more = finished(objective, multipliers, region, new)
-        return new, multipliers, gradients + more
+    def _improved(self, objective: Objective, at: _Progress, found: Found, bound: Array, key: Array) -> _Progress:
+        """A step that comes to an edge of the loss without ballast is undone, and the next has some."""
+        if at.ballast is None:
+            return self._descended(objective, at, found, key)
+        points, share = at.points, ballast_share(at.ballast, at.network, found)
+        problem = objective.problem._ballasted(objective.shaped(points), share)
+        bare = at._replace(network=at.network._replace(weights=unloaded(at.network.weights, points, at.ballast)))
+        new = self._descended(objective_of(problem, objective.like), bare, found, key)
+        needs_ballast = is_on_edge(objective, new.network, points, share)
+        theta, weights = select(needs_ballast, loaded(new.network, points, share), new.network[:2])
+        theta, weights, multipliers = select(
+            needs_ballast & (share == 0), (*at.network[:2], at.multipliers), (theta, weights, new.multipliers)
+        )
+        network = weighted(lagrangian(objective, multipliers), theta, weights)
+        share = jnp.where(needs_ballast, jnp.where(share == 0, HEAVIEST, share), 0)
+        return new._replace(network=network, multipliers=multipliers, ballast=share)
+
+    def _descended(self, objective: Objective, at: _Progress, found: Found, key: Array) -> _Progress:
+        felt, multipliers = lagrangian(objective, at.multipliers), at.multipliers
+        is_known = multipliers is None and at.ballast is None
+        new = admit(felt, at.network if is_known else weighted(felt, *at.network[:2]), found, key)
+        region = walled_at_cliffs(felt, _region(objective, at.network), new)
+        new, gradients = slide(felt, region, new, SLIDE_STEPS)
+        if multipliers is not None or self._finishes:
+            new, multipliers, more = finished(objective, multipliers, region, new)
+            gradients += more
+        return at._replace(network=new, multipliers=multipliers, gradients=gradients)
 
     def _info(self, state: State) -> dict[str, Array]:
         """A state holds only finite numbers."""
@@ -171,12 +203,12 @@ class Aimed(ConicDescent):
         is_void = is_seen_concave(objective, old.theta, old.weights, key_for(state.seed, Purpose.VERDICT))
         return jnp.where(is_void, -jnp.inf, super()._bound(objective, felt, old, found, state))
 
-    def _improved(
-        self, objective: Objective, multipliers: Any, old: Weighted, found: Found, bound: Array, key: Array
-    ) -> tuple[Weighted, Any, Array]:
+    def _improved(self, objective: Objective, at: _Progress, found: Found, bound: Array, key: Array) -> _Progress:
         """A step whose search shows that the gap is closed ends there."""
-        is_there = _gap(objective.energy(old.theta, old.weights), old.energy, bound) <= self.goal
+        theta, weights, felt = at.network
+        is_there = _gap(objective.energy(theta, weights), felt, bound) <= self.goal
         if objective.problem.constraints:
-            is_there &= ~Constraints(objective).beyond_rounding(old.theta, old.weights).any()
-        improved = functools.partial(super()._improved, objective, multipliers, old, found, bound, key)
-        return only_if(~is_there, lambda _: improved(), (old, multipliers, jnp.asarray(0)))
+            is_there &= ~Constraints(objective).beyond_rounding(theta, weights).any()
+        return only_if(
+            ~is_there, functools.partial(super()._improved, objective, found=found, bound=bound, key=key), at
+        )

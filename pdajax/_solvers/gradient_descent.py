@@ -34,12 +34,17 @@ class GradientDescent(Solver):
         wrap_callables(self, "step_size")
 
     def _advance(self, objective: Objective, state: State) -> State:
-        theta = flatten(state.particles)
+        theta, space = flatten(state.particles), objective.space
         step = at_step(self.step_size, state.step, theta.dtype)
         gradient = self._batch(objective, state.seed, state.step).field(theta).gradient
-        particles = objective.particles(objective.space.project(theta - step * gradient))
+        particles = objective.particles(space.project(theta - step * space.downhill(theta, gradient)))
         info = state.info | {"step_size": step, "grad_evals": state.info["grad_evals"] + 1}
         return self._measured(objective, replace(self._track_dual(objective, state), particles=particles, info=info))
+
+    def _start(self, objective: Objective, state: State) -> State:
+        if objective.space.choices:
+            raise ValueError("A Finite leaf has no gradient to descend: use ConicDescent() or MFLD().")
+        return state
 
     def _for_batches(self) -> Self:
         return self

@@ -31,6 +31,7 @@ class OpeningMemory(NamedTuple):
 class ConicMemory(NamedTuple):
     weights: Array
     carried: Array  # the lowest points of the last search
+    ballast: Any = None  # its share of the mass, if the objective may need any
 
 
 def from_fields(fields: dict[str, Any]) -> Any:

@@ -18,6 +18,7 @@ from pdajax._samplers.run import Moved, run
 from pdajax._samplers.sampler import Sampler, checked_sampler
 from pdajax._samplers.target import Target, start_chain
 from pdajax._solvers.birth_death import Doubts, birth_death, pair_count, undifferentiated
+from pdajax._solvers.hops import hop_together
 from pdajax._solvers.multipliers import followed, stiffened
 from pdajax._solvers.solver import BUDGET, Advice, Solver, after_move, annealed, one_move
 from pdajax._solvers.state import State
@@ -65,6 +66,9 @@ class MFLD(Solver):
         if (multipliers := state.multipliers) is not None:
             multipliers = stiffened(objective, theta, multipliers, temperature, scale, state.chain.curvature, t)
         felt = lagrangian(objective, multipliers)
+        if objective.space.choices:
+            key = key_for(state.seed, Purpose.HOPS, t)
+            theta = hop_together(felt, theta, temperature, self.batch_size, self.sampler.num_steps, t, key)
         target = mean_field_target(felt, theta, temperature, state.chain.curvature, self.batch_size, BUDGET * scale)
         moved = run(self.sampler, target, theta, state.chain, t, key_for(state.seed, Purpose.SAMPLER, t))
         state = self._track_dual(objective, state)

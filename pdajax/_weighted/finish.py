@@ -71,7 +71,10 @@ def finished(
     rows = jnp.argsort(-weights)[: max(MOST_UNKNOWNS // width, 1)]
 
     def solved(start: Weighted, multipliers: Multipliers | None) -> tuple[Weighted, Array]:
-        (theta, weights, _), conic = start, Conic(lagrangian(objective, multipliers), region, start.weights.sum())
+        (theta, weights, _), conic = (
+            start,
+            Conic(lagrangian(objective, multipliers), region.of_rows(rows), start.weights.sum()),
+        )
         x, gradients = polish(conic.landscape(), conic.point(theta[rows], weights[rows]), support * width)
         few, masses = conic.split(x)
         return weighted(conic.objective, theta.at[rows].set(few), weights.at[rows].set(masses)), gradients

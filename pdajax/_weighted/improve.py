@@ -11,7 +11,7 @@ from pdajax._numerics.masses import newton_masses, separations
 from pdajax._numerics.quasi_newton import Landscape, minimize
 from pdajax._objectives.objective import Objective
 from pdajax._weighted.network import Weighted, weighted
-from pdajax._weighted.region import Region
+from pdajax._weighted.region import Region, column_lengths
 from pdajax._weighted.search import WIDEST, Found
 
 BLOCK = 320  # the most particles whose masses are solved for together, at a cost that is cubic in their number
@@ -19,6 +19,7 @@ BIRTH_REACH = WIDEST  # lengths from the origin. Where `V` is unbounded below, b
 SLIDE_STEPS = 48  # enough for the memory to pay, and few enough that births come often
 MEMORY = 16
 TWINS = 100  # roundings, within which two particles have the same effect
+DISTINCT = 1e-3  # lengths, between the ends of descents that have found different wells
 BACKTRACKS = 10  # each to a third of the step before
 LIGHTEST = 1e-3  # of the mean mass. A lighter particle moves slower than the rest, lest it be flung away.
 
@@ -51,9 +52,20 @@ def _merge_twins(weights: Array, hessian: Array) -> Array:
     return jnp.where(heirs[None] == jnp.arange(len(weights))[:, None], weights[None], 0).sum(axis=1)
 
 
+def _births(objective: Objective, old: Weighted, found: Found) -> tuple[Array, Array]:
+    """The lowest distinct ends of a search, no more than could be kept; and which of them promise a fall."""
+    if len(found.points) <= len(old.theta):
+        return found.points, found.excess < 0
+    order = jnp.argsort(found.excess)
+    scaled = found.points[order] / column_lengths(objective.space, old.theta, old.weights)
+    is_copy = jnp.tril(jnp.abs(scaled[:, None] - scaled[None]).max(axis=2) < DISTINCT, -1).any(axis=1)
+    rows = order[jnp.argsort(is_copy)[: len(old.theta)]]
+    return found.points[rows], found.excess[rows] < 0
+
+
 def admit(objective: Objective, old: Weighted, found: Found, key: Array) -> Weighted:
     """Solve for the masses of the particles and the births together, and keep the heaviest, as many as there were."""
-    count, births, promising = len(old.theta), found.points, found.excess < 0
+    count, (births, promising) = len(old.theta), _births(objective, old, found)
     pool = Weighted(jnp.concatenate([old.theta, births]), jnp.pad(old.weights, (0, len(births))), old.energy)
     block = jnp.arange(len(pool.theta))
     if count > BLOCK:  # the births, and a random choice of those with mass
@@ -115,7 +127,9 @@ class Conic(NamedTuple):
         excess = (
             self._unit * field.value if objective.free_mass else (field.value - weights @ field.value) / (roots @ roots)
         )
-        return energy[None], _join(weights[:, None] * field.gradient, 2 * roots * excess)
+        return energy[None], _join(
+            weights[:, None] * self.region.space.downhill(theta, field.gradient), 2 * roots * excess
+        )
 
     def landscape(self) -> Landscape:
         """In the conic metric, whose gradient flow is `θ̇ = −∇V` and `ẇ = −w·V`."""

@@ -42,6 +42,10 @@ class Region(NamedTuple):
     lower: Array
     upper: Array
 
+    def of_rows(self, rows: Array) -> "Region":
+        """For some of the particles, if each has walls of its own."""
+        return self if len(self.lower) == 1 else self._replace(lower=self.lower[rows], upper=self.upper[rows])
+
     def confine(self, theta: Array) -> Array:
         return jnp.clip(self.space.inside(theta), self.lower, self.upper)
 

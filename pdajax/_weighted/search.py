@@ -11,6 +11,7 @@ from pdajax._base.random import normal_like, subkey
 from pdajax._base.trees import rounding
 from pdajax._numerics.quasi_newton import Landscape, Minima, minimize
 from pdajax._objectives.objective import Objective, Potential
+from pdajax._weighted.listing import listed, rechosen
 from pdajax._weighted.network import Weighted
 from pdajax._weighted.region import Region, overall_length
 
@@ -48,9 +49,31 @@ class Found(NamedTuple):
 
 def _descend_each(potential: Potential, region: Region, starts: Array, num_steps: int, stride: float = 1.0) -> Minima:
     project = region.space.project
-    landscape = Landscape(lambda x: potential(project(x)), lambda _: region.lengths**2, region.confine, region.held)
+
+    def evaluate(x: Array) -> tuple[Array, Array]:
+        value, gradient = potential(theta := project(x))
+        return value, region.space.downhill(theta, gradient)
+
+    landscape = Landscape(evaluate, lambda _: region.lengths**2, region.confine, region.held)
     ends = minimize(landscape, region.confine(starts), num_steps, memory=MEMORY, stride=stride)
     return ends._replace(points=project(ends.points))
+
+
+def _descend_and_choose(potential: Potential, region: Region, starts: Array, key: Array) -> Minima:
+    """Finite leaves are listed before the descents. Then every other end chooses them anew, and descends again."""
+    space = region.space
+    if not space.choices:
+        return _descend_each(potential, region, starts, NUM_STEPS)
+    starts = starts.at[:-CARRIED].set(listed(space, potential, starts[:-CARRIED], subkey(key, 0)))
+
+    def descend(points: Array, _: None) -> tuple[Array, Minima]:
+        ends = _descend_each(potential, region, points, NUM_STEPS if space.dimension else 1)
+        is_lowest = jnp.arange(len(points)) == ends.values.argmin()
+        changes = (jnp.arange(len(points)) % 2 == 0) | is_lowest  # the rest keep the births varied
+        return jnp.where(changes[:, None], rechosen(space, potential, ends.points, subkey(key, 1)), ends.points), ends
+
+    points, values, gradients = lax.scan(descend, starts, length=2)[1]
+    return Minima(points[-1], values[-1], gradients.sum())
 
 
 def follow_leads(leads: Potential, region: Region, starts: Array) -> Minima:
@@ -138,7 +161,7 @@ def search(objective: Objective, region: Region, network: Weighted, carried: Arr
     if objective.free_mass:
         floor = rounding(jnp.abs(values).mean(), energy) + jnp.finfo(theta.dtype).tiny
         potential = _per_unit_cost(objective, potential, floor)
-    ends = _descend_each(potential, region._replace(lengths=lengths), starts, NUM_STEPS)
+    ends = _descend_and_choose(potential, region._replace(lengths=lengths), starts, subkey(key, 2))
     excess = ends.values if objective.free_mass else ends.values - level
     fall = -excess.min()  # that the tangent promises
     if objective.free_mass:

@@ -35,6 +35,11 @@ BATCH_SIZE = 256  # a smaller batch takes nearly as long, and a larger one gains
 UPDATES_PER_MOVE = 10  # of the opening, for each of the sampler's in an outer step
 
 
+def _is_plain(objective: Objective) -> bool:
+    """Whether it needs moves that only `MFLD` makes."""
+    return bool(objective.problem.constraints or objective.space.choices)
+
+
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class AugmentedPDA(Solver):
@@ -43,8 +48,8 @@ class AugmentedPDA(Solver):
         ĝ = g + P·(ℓ′(z, y) − g),   update the particles on V with ĝ for ℓ′,   g ← g + w·(ĝ − g)
 
     `P` is near 1 on most patterns of the predictions, and small on the few that the particles can change fastest.
-    At the optimum `g = ℓ′` whatever `P` is. It takes a `Problem`, a `Mixture` or `Moments`. With constraints it is
-    `MFLD` with birth–death.
+    At the optimum `g = ℓ′` whatever `P` is. It takes a `Problem`, a `Mixture` or `Moments`. With constraints or a
+    `Finite` leaf it is `MFLD` with birth–death.
 
     On a `Problem` of some thousands of examples, or a `Stream`, it opens with cold moves on small batches, and the
     trace's `risk` is then that of a fixed sample.
@@ -92,7 +97,7 @@ class AugmentedPDA(Solver):
         """A step that the user gave is taken as given, from the first."""
         fewest = WATCHED if objective.space.dimension < WIDE else WATCHED // 4
         is_worthwhile = objective.is_larger_than(self.batch_size or fewest)
-        is_possible = objective.is_additive and not objective.problem.constraints
+        is_possible = objective.is_additive and not _is_plain(objective)
         return is_possible and is_worthwhile and self.sampler.step_size is None
 
     def _opening_step(self, objective: Any, state: State) -> State:
@@ -152,7 +157,7 @@ class AugmentedPDA(Solver):
         return only_if(state.chain.curvature == 0, caught_up, state) if self._predicts_all(objective) else state
 
     def _langevin_step(self, objective: Composite, state: State) -> State:
-        if not self._predicts_all(objective) or objective.problem.constraints:
+        if not self._predicts_all(objective) or _is_plain(objective):
             plain = MFLD(
                 sampler=self.sampler,
                 batch_size=None if self._predicts_all(objective) else self.batch_size,
