@@ -84,7 +84,7 @@ def race(name: str, peer: str, fit: Callable[..., pdajax.Solution], tries: Calla
         if peer == "HiGHS" and found_now[0] <= GOAL:  # a finer grid is only slower
             break
     error, spent, points = min(found, key=lambda one: (max(one[0], GOAL), one[1]))
-    miss, over = abs(solution.trace["energy"][-1] - exact.trace["energy"][-1]), "over " * (error > GOAL)
+    miss, over = abs(solution.trace["energy"][-1] - exact.trace["energy"][-1]), "over " * bool(error > GOAL)
     row(
         name,
         peer,
