@@ -37,6 +37,10 @@ nav:
       - Constraints: constraints.md
       - Did the run work?: status.md
       - Certificates: certificates.md
+      - Proofs: proofs.md
+  - Two fields:
+      - Optimal design: design.md
+      - Empirical Bayes: empirical_bayes.md
   - How to:
       - Your own files: files.md
       - scikit-learn: estimators.md

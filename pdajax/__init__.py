@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from pdajax import datasets, domains, losses, neurons, optax, quadrature
+from pdajax import datasets, design, domains, empirical_bayes, losses, neurons, optax, quadrature
 from pdajax._base.status import ConvergenceWarning, Status
 from pdajax._bounds.certificate import certify
 from pdajax._bounds.energy_bound import certify_energy
@@ -13,6 +13,7 @@ from pdajax._diagnostics.discrepancy import kernel_gradient_discrepancy
 from pdajax._diagnostics.energy import energy, predict
 from pdajax._diagnostics.objective import estimate_objective
 from pdajax._diagnostics.variation import first_variation
+from pdajax._driver.proof import prove
 from pdajax._driver.solve import resume, solve
 from pdajax._io import aliases as _aliases
 from pdajax._io.checkpoint import load, save
@@ -57,8 +58,10 @@ __all__ = [
     "certify",
     "certify_energy",
     "datasets",
+    "design",
     "diagnose",
     "domains",
+    "empirical_bayes",
     "energy",
     "estimate_objective",
     "first_variation",
@@ -69,6 +72,7 @@ __all__ = [
     "neurons",
     "optax",
     "predict",
+    "prove",
     "quadrature",
     "resume",
     "sample_gibbs",

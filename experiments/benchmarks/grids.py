@@ -36,7 +36,9 @@ def linear_programs(problem: pdajax.Moments, assets: int, truth: float, allowed:
     count, spent, limit = 8, 0.0, problem.constraints[0]
     while spent < allowed / 4:
         points = box_grid(0, 3, count := int(count * 2 ** (1 / assets)) + 1, assets)
-        payoffs, moments = (np.asarray(jax.vmap(f)(points)) for f in (worst_case.payoff, worst_case.moments))
+        payoffs, moments = (
+            np.asarray(jax.vmap(f)(jnp.asarray(points))) for f in (worst_case.payoff, worst_case.moments)
+        )
         rows, ends = np.c_[moments, np.ones(len(points))].T, np.r_[limit.lower, 1]
         options = {"presolve": False, "dual_feasibility_tolerance": 1e-9, "primal_feasibility_tolerance": 1e-9}
         began = time.perf_counter()

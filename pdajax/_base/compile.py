@@ -1,6 +1,7 @@
 """How the library's functions are compiled: at full precision, on any mesh, and into a cache of bounded size."""
 
 import contextlib
+import contextvars
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -29,6 +30,20 @@ def _arithmetic() -> Iterator[None]:
     precision = jax.config.values["jax_default_matmul_precision"] or "highest"
     with jax.default_matmul_precision(precision), jax.numpy_dtype_promotion("standard"):
         yield
+
+
+_is_hurried = contextvars.ContextVar("is_hurried", default=False)
+
+
+@contextlib.contextmanager
+def last_digits() -> Iterator[None]:
+    """For a few dozen steps in float64: so every program with small arguments is compiled in haste."""
+    token = _is_hurried.set(True)
+    try:
+        with jax.enable_x64(True):
+            yield
+    finally:
+        _is_hurried.reset(token)
 
 
 def _declared(node: Any) -> list[str]:
@@ -101,7 +116,8 @@ class compiled:
         leaves, structure = jax.tree.flatten(arguments)
         shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
         usual, hasty = self._kept(structure, shapes, tuple(settings.items()))
-        is_brief = self._seldom and sum(map(math.prod, shapes)) <= SMALL and jax.default_backend() == "cpu"
+        is_seldom = self._seldom or _is_hurried.get()
+        is_brief = is_seldom and sum(map(math.prod, shapes)) <= SMALL and jax.default_backend() == "cpu"
         return hasty if is_brief and not is_tracing(leaves) else usual  # only an outermost program may have options
 
     def __call__(self, *arguments: PyTree, **settings: Any) -> PyTree:

@@ -23,6 +23,10 @@ STEPS = Limit(2_000_000_000, "steps")  # they are counted in 32 bits
 GRID_POINTS = Limit(10_000_000, "points")  # of quadrature, which keeps a dozen float64 for each
 NEWTON_OUTPUTS = Limit(5_000, "examples × outputs")  # of quadrature, which holds a square matrix of this side
 
+ATOMS = Limit(2_048, "atoms")  # of a design or a prior. A step's cost grows as their square
+INFORMATION = Limit(20_000, "draws × parameters²")  # of a design, which keeps so many numbers for thousands of points
+RUNS = Limit(1_000_000_000, "runs")
+
 FILE_BYTES = Limit(200_000_000, "bytes")  # parsing takes several times a file's size in memory
 CELLS = Limit(100_000_000, "cells")  # of a table, as it is given and once it is encoded
 COLUMNS = Limit(100_000, "columns")  # each is judged by itself, in a millisecond or two

@@ -9,18 +9,20 @@ The last term is of first order in ν's own error, so most of the work goes into
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import register_dataclass
 
 from pdajax._base.checks import check_count, check_key, concrete, validating
-from pdajax._base.compile import compiled
+from pdajax._base.compile import compiled, is_tracing
 from pdajax._base.random import Purpose, key_for, raw_seed, subkey
 from pdajax._base.status import ConvergenceWarning
 from pdajax._base.trees import PyTree, flatten, rounding, select
+from pdajax._bounds.confirm import Searched, confirmed
 from pdajax._diagnostics.energy import weighed
 from pdajax._diagnostics.held import check_one_run, multipliers_of
 from pdajax._numerics.quasi_newton import PATIENCE
@@ -57,6 +59,7 @@ class EnergyCertificate:
     best_energy: Array
     particles: PyTree
     weights: Array
+    proved: Array
 
 
 def certify_energy(problem: Statement, solution: Any, *, key: Array, num_steps: int = 2500) -> EnergyCertificate:
@@ -64,6 +67,7 @@ def certify_energy(problem: Statement, solution: Any, *, key: Array, num_steps: 
 
     It improves the solution into a weighted network, and then searches afresh for the one particle that would lower
     that network's energy fastest. The bound rests on the risk being convex, and on that search not missing a well.
+    Outside `jit`, for particles of up to three dimensions, it then spends a few seconds on a proof that none is missed.
     A run at λ₂ > 0 lies about `p·λ₂/2` above the best network, for particles of `p` numbers.
 
     Args:
@@ -76,7 +80,7 @@ def certify_energy(problem: Statement, solution: Any, *, key: Array, num_steps: 
 
     Returns:
         `.energy`, of the solution; `.lower_bound`, which is −∞ if one particle can lower the energy at an unlimited
-            rate, or if the loss is found not to be convex;
+            rate, or if the loss is found not to be convex; `.proved`, whether that bound is proved;
             and the best network found, as `.particles`, their masses `.weights`, many of them 0, and
             `.best_energy`.
 
@@ -96,10 +100,13 @@ def certify_energy(problem: Statement, solution: Any, *, key: Array, num_steps: 
         problem._check_masses(particles, "certify_energy")
     weights = equal_masses(particles, 0) if weights is None else weights
     own = multipliers_of(solution, problem)
-    certificate, is_concave = _certify_energy(particles, weights, problem, own, key, num_steps, is_valid())
+    certificate, is_concave, searched = _certify_energy(particles, weights, problem, own, key, num_steps, is_valid())
     if concrete(is_concave):
         warnings.warn(NOT_CONVEX, ConvergenceWarning, stacklevel=2)
-    return certificate
+    if is_tracing(certificate):
+        return certificate
+    bound, is_proved = confirmed(problem, searched, *jax.device_get((certificate.lower_bound, certificate.best_energy)))
+    return replace(certificate, lower_bound=jnp.asarray(bound), proved=jnp.asarray(is_proved))
 
 
 def _check_convex(offers: Offers) -> None:
@@ -222,7 +229,7 @@ def _tighten(objective: Any, run: Weighted, own: Any, seed: Array, budget: Array
 @compiled
 def _certify_energy(
     particles: PyTree, weights: Array, problem: Statement, own: Any, key: Array, budget: Array, is_valid: Array
-) -> tuple[EnergyCertificate, Array]:
+) -> tuple[EnergyCertificate, Array, Searched]:
     objective, count = objective_of(problem, particles), len(weights)
     # The best network needs at most one particle more than there are predictions. Twice that leaves room for births.
     predictions, limits = problem._dual_shape(particles), sum(one.lower.size for one in problem.constraints)
@@ -244,5 +251,13 @@ def _certify_energy(
         best_energy=best.energy,
         particles=objective.particles(best.theta),
         weights=best.weights,
+        proved=jnp.bool_(False),
     )
-    return certificate, is_concave
+    return certificate, is_concave, _searched(objective, end)
+
+
+def _searched(objective: Any, end: _Progress) -> Searched:
+    theta, weights, _ = end.network
+    dual = end.envelope and _smooth(objective, end.envelope).outer.slopes(objective.outputs(theta, weights))
+    multipliers = end.multipliers and followed(objective, end.multipliers, theta, weights)
+    return Searched(objective.shaped(theta), weights, dual, multipliers)

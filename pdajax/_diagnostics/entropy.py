@@ -7,8 +7,6 @@ Any shape of ball will do. Here it is a product of each domain's own, whose volu
 walls add no bias. Finite leaves must match. If there are no others, the share is told by how many particles do.
 """
 
-import functools
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -29,9 +27,8 @@ def entropy(theta: Array, space: Space, weights: Array | None = None) -> Array:
             rows[:, None] == jnp.arange(count)[None],
         )
         alike = is_alike.sum(axis=1, dtype=theta.dtype)
-        squares = functools.reduce(
-            jnp.maximum, (f.squared_distance(f.points[rows][:, None] - f.points[None]) for f in factors), 0
-        )
+        apart = [f.squared_distance(f.points[rows][:, None] - f.points[None]) for f in factors]
+        squares = jnp.stack(apart).max(axis=0) if apart else 0
         return jnp.where(is_self | ~is_alike & (alike > 1)[:, None], jnp.inf, squares).min(axis=1), alike
 
     squares, alike = map_tiles(nearest, jnp.arange(count), max(4 * TILE_ENTRIES // theta.size, 1))

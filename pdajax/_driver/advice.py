@@ -32,7 +32,7 @@ def advice_for(solver: Any, offers: Offers) -> dict[Status, str]:
     return {status: " ".join(words for to, words in own + general if to == status and words) for status in Status}
 
 
-def _at_fault(state: State, problem: Statement) -> str:
+def at_fault(state: State, problem: Statement) -> str:
     names = [
         f"constraints[{index}]" + f" at entries {np.argwhere(entries).squeeze().tolist()}" * (entries.size > 1)
         for index, entries in enumerate(map(np.asarray, diagnose(problem, state)._at_fault))
@@ -49,7 +49,7 @@ def warn_of(state: State, solver: Any, problem: Statement, gap: Any) -> None:
     if status == Status.DIVERGED and int(state.step) == 0 and not np.isfinite(risk := float(state.info["risk"])):
         message = f"{BAD_START.format(risk=risk)} {UNDERFLOW * offers.rows}".strip()
     elif status == Status.INFEASIBLE:
-        message = f"{explain(Status.INFEASIBLE, int(state.step))} {_at_fault(state, problem)}"
+        message = f"{explain(Status.INFEASIBLE, int(state.step))} {at_fault(state, problem)}"
     elif gap is not None and not is_frozen(status):
         message = why_open(state, problem, gap)
     else:

@@ -43,7 +43,7 @@ def steps_left_in_stretch(done: int) -> int:
 
 def watch(problem: Statement, state: State) -> State:
     """Add this step's energy to the record, where 0 means that there is none yet."""
-    energy, past = state.info["risk"] + problem.lambda1 * state.info["regularizer"], state.record.energies
+    energy, past = state.energy(problem), state.record.energies
     place, _ = _place_in_stretch(state.step)
     mean = jnp.where(place == 0, energy, past[0] + (energy - past[0]) / (place + 1).astype(past.dtype))
     mean = jnp.where(mean == 0, jnp.finfo(past.dtype).tiny, mean)

@@ -87,3 +87,6 @@ class Box(Domain):
 
     def _axes(self, size: int, radius: float, count: int) -> list[Axis]:
         return [interval(a, b, count) for a, b in zip(np.ravel(self.lower), np.ravel(self.upper), strict=True)]
+
+    def _cover(self, size: int) -> tuple[Any, Any]:
+        return self.lower, self.upper

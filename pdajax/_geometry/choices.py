@@ -43,4 +43,4 @@ class Choices:
         counts = np.array(self.counts)
         digits = combination[:, None] // (np.cumprod(counts) // counts)[None] % counts[None]
         chosen = self._table()[digits + (np.cumsum(counts) - counts)[None]].sum(axis=1)
-        return jnp.where(self._columns.any(axis=0)[None], chosen, theta)
+        return jnp.where(self._columns.any(axis=0, keepdims=True), chosen, theta)

@@ -15,6 +15,10 @@ from pdajax._geometry.rules import Axis, line
 Transport = Callable[[Array], Array]  # carries a tangent vector from the start of a move to its end
 
 
+class Uncovered(TypeError):
+    """A domain that gives no boxes."""
+
+
 class Balls(NamedTuple):
     """A neighbourhood of each row of `points`, of any radius, whose volume inside the domain is known exactly."""
 
@@ -60,6 +64,10 @@ class Domain(abc.ABC):
         return type(self)(
             **{k: jnp.broadcast_to(jnp.asarray(v, dtype), shape).reshape(1, -1) for k, v in vars(self).items()}
         )
+
+    def _shape(self, size: int) -> tuple[int, ...]:
+        """That of the leaf that its own numbers suggest. If it has none, a vector of `size`."""
+        return np.broadcast_shapes(*map(np.shape, vars(self).values())) if vars(self) else (size,)
 
     def _dimension(self, size: int) -> int:
         """In how many directions a leaf of `size` numbers can move."""
@@ -118,6 +126,14 @@ class Domain(abc.ABC):
         """Rules of about `count` points, whose product covers the domain."""
         raise TypeError(f"There is no quadrature on a {type(self).__name__}.")
 
+    def _cover(self, size: int) -> tuple[Any, Any]:
+        """The lower and the upper corners of boxes, one to a row, that `_charted` maps onto the domain."""
+        raise Uncovered(f"There is no proof on a {type(self).__name__}.")
+
+    def _charted(self, coordinates: Array) -> tuple[Array, Array | float]:
+        """The point, and the log of the domain's volume for a unit of a box's."""
+        return coordinates, 0.0
+
     def _placed(self, coordinates: list[np.ndarray]) -> list[np.ndarray]:
         """The leaf's numbers, from a coordinate on each of its `_axes`."""
         return coordinates
@@ -153,6 +169,9 @@ class Free(Domain):
 
     def _axes(self, size: int, radius: float, count: int) -> list[Axis]:
         return [line(radius, count)] * size
+
+    def _cover(self, size: int) -> tuple[Any, Any]:
+        return np.full((1, size), -np.inf), np.full((1, size), np.inf)
 
 
 def unchanged(vector: Array) -> Array:

@@ -38,6 +38,9 @@ class Finite(Domain):
             raise ValueError(f"Finite's values must be rows of the leaf's shape, {shape}, but have shape {found}.")
         require(lambda v: abs(v) < np.inf, self.values, message=lambda row, _: f"Finite's row {row} is not finite.")
 
+    def _shape(self, size: int) -> tuple[int, ...]:
+        return np.shape(self.values)[1:]
+
     def _values(self) -> Array:
         return self.values
 
@@ -70,3 +73,6 @@ class Finite(Domain):
 
     def _placed(self, coordinates: list[np.ndarray]) -> list[np.ndarray]:
         return list(np.asarray(self.values)[coordinates[0].astype(int)].T)
+
+    def _cover(self, size: int) -> tuple[Any, Any]:
+        return self.values, self.values

@@ -121,3 +121,10 @@ class Simplex(Domain):
     def _placed(self, coordinates: list[np.ndarray]) -> list[np.ndarray]:
         first, *rest = coordinates
         return [first, *((1 - first) * column for column in (self._placed(rest) if rest else [1]))]
+
+    def _cover(self, size: int) -> tuple[Any, Any]:
+        """The faces of the unit cube that it looks at."""
+        return np.eye(size), np.ones((size, size))
+
+    def _charted(self, coordinates: Array) -> tuple[Array, Array]:
+        return coordinates / coordinates.sum(), -coordinates.size * jnp.log(coordinates.sum())

@@ -170,6 +170,13 @@ class Space:
         factors = [d._balls(block) for d, block in leaves if d._bounded and not d._discrete]
         return [*factors, Free()._balls(theta[:, self.free])] if self.free.any() else factors
 
+    def charted(self, coordinates: Array) -> tuple[Array, Array]:
+        """For one row of coordinates in a box of the domains' covers: the point, and the log of the volume there."""
+        points, volumes = zip(
+            *(d._charted(block) for d, block in zip(self.domains, self.blocks(coordinates), strict=True)), strict=True
+        )
+        return jnp.concatenate(points, axis=1), jnp.asarray(sum(volumes))
+
     def move(self, theta: Array, shift: Array) -> tuple[Array, Transport]:
         """Travel by a tangent `shift`: round a torus, along a great circle, and off walls. A sampler moves so."""
         if self.free.all():

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -83,3 +84,12 @@ class Sphere(Domain):
         if not rest:
             return [np.cos(first), np.sin(first)]
         return [*(np.sin(first) * column for column in self._placed(rest)), np.cos(first)]
+
+    def _cover(self, size: int) -> tuple[Any, Any]:
+        """The faces of the cube round it."""
+        faces = np.r_[np.eye(size), -np.eye(size)]
+        return np.where(faces, faces, -1), np.where(faces, faces, 1)
+
+    def _charted(self, coordinates: Array) -> tuple[Array, Array]:
+        square = jnp.sum(coordinates**2)
+        return coordinates * square**-0.5, -coordinates.size / 2 * jnp.log(square)

@@ -87,3 +87,6 @@ class Torus(Domain):
 
     def _axes(self, size: int, radius: float, count: int) -> list[Axis]:
         return [circle(period, count) for period in np.ravel(self.period)]
+
+    def _cover(self, size: int) -> tuple[Any, Any]:
+        return np.zeros((1, size)), self.period

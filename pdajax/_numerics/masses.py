@@ -96,7 +96,9 @@ def newton_masses(weights: Array, value: Array, hessian: Array, allowed: Array, 
             allowed * mass @ slack > eps * mass.sum() * jnp.abs(value).max()
         )
 
-    mass, slack = lax.while_loop(is_far, lambda carry: (carry[0] + 1, follow(carry[1])), (0, (mass, slack)))[1]
+    mass, slack = lax.while_loop(
+        is_far, lambda carry: (carry[0] + 1, follow(carry[1])), (jnp.asarray(0), (mass, slack))
+    )[1]
     # Of a mass and its slack, the barrier alone keeps one from zero.
     mass = jnp.where(allowed & (mass * (own + jnp.abs(value).mean() / mass.sum()) > slack), mass, 0)
     return mass if free_mass else mass * total / mass.sum()

@@ -36,6 +36,10 @@ class Features(abc.ABC):
     ) -> tuple[tuple[Array, Array], Array]:
         """For one tile: `Σᵢ sharesᵢ·gᵢ·φᵢ(θ)` and its gradient for each particle, with `g = dual_of(z)`; and `z`."""
 
+    def in_units(self, theta: PyTree, x: PyTree, dual: Array) -> Array:
+        """`φ` for one particle and one example, exactly, in the units of the tangent that has this dual."""
+        return jnp.asarray(self(theta, x), dual.dtype)
+
     def mean_change(self, particles: PyTree, x: PyTree, z: Array) -> Array:
         return self.changes(particles, x, z).mean(axis=0)
 

@@ -118,6 +118,9 @@ class LogDensity(Features):
     def changes(self, particles: PyTree, x: PyTree, z: Array) -> Array:
         return _bounded_exp(on_pairs(self, particles, x) - z[None])
 
+    def in_units(self, theta: PyTree, x: PyTree, dual: Array) -> Array:
+        return jnp.exp(self(theta, x) + dual)
+
     def pull_back(
         self, particles: PyTree, x: PyTree, weights: Array | None, dual_of: Callable[[Array], Array], shares: Array
     ) -> Any:
@@ -161,6 +164,12 @@ class NegativeLog(Outer):
             return jnp.where(z < np.exp(LARGEST_EXPONENT / 2), -jnp.log(z), jnp.inf)  # beyond, `changes` may saturate
 
         return Tangent(losses, jnp.ones_like(dual), -jnp.ones_like(dual)), dual
+
+    def own_tangent(self, z: Array) -> tuple[Tangent, Array]:
+        return self.tangent(self.slopes(z), z)
+
+    def unit_losses(self, dual: Array) -> Array:
+        return dual
 
     def within_reach(self, dual: Array, slopes: Array) -> Array:
         return slopes + _bounded_lag(dual - slopes)

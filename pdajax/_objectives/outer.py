@@ -63,6 +63,15 @@ class Outer(abc.ABC):
     def tangent(self, dual: Array, z: Array) -> tuple[Tangent, Array]:
         """The tangent of that slope, or of the nearest that the loss has, sought from `z`; and that slope as a dual."""
 
+    def own_tangent(self, z: Array) -> tuple[Tangent, Array]:
+        """`tangent`, for the slopes at `z`."""
+        slopes = self.slopes(z)
+        return Tangent(self.losses, z, slopes), slopes
+
+    def unit_losses(self, dual: Array) -> Array:
+        """What a tangent's losses leave out, where they are in units that the dual sets."""
+        return jnp.zeros(len(dual), dual.dtype)
+
     def stiffest_bend(self, z: Array) -> Bend:
         """About the largest `bend` that the predictions will meet on their way down from `z`."""
         return self.bend(z)

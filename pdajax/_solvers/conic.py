@@ -21,7 +21,7 @@ from pdajax._weighted.ballast import HEAVIEST, ballast_points, ballast_share, is
 from pdajax._weighted.cliffs import walled_at_cliffs
 from pdajax._weighted.finish import finished
 from pdajax._weighted.gap import is_seen_concave, lower_bound
-from pdajax._weighted.improve import BIRTH_REACH, SLIDE_STEPS, admit, slide
+from pdajax._weighted.improve import BIRTH_REACH, SLIDE_STEPS, admit, slide, with_own_lengths
 from pdajax._weighted.multipliers import followed, stiffness
 from pdajax._weighted.network import Weighted, weighted
 from pdajax._weighted.region import Region, column_lengths, region_of
@@ -86,7 +86,8 @@ class ConicDescent(Solver):
             multipliers = multipliers._replace(stiffness=rho)
         felt, starts = lagrangian(objective, multipliers and _slack(multipliers, state.step)), self._starts(theta)
         old = weighted(felt, theta, weights)
-        found = search(felt, _region(objective, old, BIRTH_REACH), old, state.memory.carried, starts, subkey(key, 0))
+        region, scanned = _region(objective, old, BIRTH_REACH), self._scanned()
+        found = search(felt, region, old, state.memory.carried, starts, subkey(key, 0), scanned)
         bound = self._bound(objective, felt, old, found, state)
 
         points = ballast_points(objective, old, key_for(state.seed, Purpose.START))
@@ -99,7 +100,7 @@ class ConicDescent(Solver):
             multipliers=multipliers and followed(objective, multipliers, new.theta, new.weights),
         )
         state = self._measured(objective, state)
-        energy = state.info["risk"] + objective.lambda1 * state.info["regularizer"]
+        energy = state.energy(objective)
         gradients += found.gradients * starts / len(theta)
         info = {
             "grad_evals": state.info["grad_evals"] + gradients.astype(energy.dtype),
@@ -112,6 +113,9 @@ class ConicDescent(Solver):
 
     def _starts(self, theta: Array) -> int:
         return min(max(len(theta), FEWEST_STARTS), MOST_STARTS)
+
+    def _scanned(self) -> Array | None:
+        return None
 
     def _bound(self, objective: Objective, felt: Objective, old: Weighted, found: Found, state: State) -> Array:
         if not objective.offers.convex:
@@ -140,6 +144,7 @@ class ConicDescent(Solver):
         is_known = multipliers is None and at.ballast is None
         new = admit(felt, at.network if is_known else weighted(felt, *at.network[:2]), found, key)
         region = walled_at_cliffs(felt, _region(objective, at.network), new)
+        region = with_own_lengths(felt, region, new) if self._finishes else region
         new, gradients = slide(felt, region, new, SLIDE_STEPS)
         if multipliers is not None or self._finishes:
             new, multipliers, more = finished(objective, multipliers, region, new)
@@ -192,12 +197,16 @@ class Aimed(ConicDescent):
     It searches harder, checks that the loss is convex, and ends each step by Newton's method.
     """
 
-    goal: Array
+    goal: Any
+    scanned: Any = None  # particles at which every search looks
 
     _finishes: ClassVar[bool] = True
 
     def _starts(self, theta: Array) -> int:
         return MOST_STARTS
+
+    def _scanned(self) -> Array | None:
+        return None if self.scanned is None else flatten(self.scanned)
 
     def _bound(self, objective: Objective, felt: Objective, old: Weighted, found: Found, state: State) -> Array:
         is_void = is_seen_concave(objective, old.theta, old.weights, key_for(state.seed, Purpose.VERDICT))

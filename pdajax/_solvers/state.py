@@ -63,6 +63,10 @@ class State:
         """Whether the run is in `augmented.opening`. Its risk is then that of a fixed sample, and its dual is stale."""
         return jnp.bool_(False) if self.chain is None else (self.chain.curvature == 0) & (self.chain.noise > 0)
 
+    def energy(self, problem: Any) -> Array:
+        """As the trace has it."""
+        return self.info["risk"] + problem.lambda1 * self.info["regularizer"]
+
     def without_rows(self) -> "State":
         """With nothing that has an entry for each example. `resume` and `certify` rebuild those from the particles."""
         memory = self.memory._replace(average=None) if isinstance(self.memory, EFPMemory) else self.memory

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -20,6 +21,7 @@ SLIDE_STEPS = 48  # enough for the memory to pay, and few enough that births com
 MEMORY = 16
 TWINS = 100  # roundings, within which two particles have the same effect
 DISTINCT = 1e-3  # lengths, between the ends of descents that have found different wells
+FEW_COLUMNS = 16  # each of which costs a gradient, to measure the wells' widths
 BACKTRACKS = 10  # each to a third of the step before
 LIGHTEST = 1e-3  # of the mean mass. A lighter particle moves slower than the rest, lest it be flung away.
 
@@ -95,6 +97,23 @@ def admit(objective: Objective, old: Weighted, found: Found, key: Array) -> Weig
     arrivals = count + jnp.argsort(~kept[count:])[jnp.cumsum(~kept[:count]) - 1]
     rows = jnp.where(kept[:count], jnp.arange(count), arrivals)
     return select(_no_higher(pool.energy, old.energy), Weighted(pool.theta[rows], pool.weights[rows], pool.energy), old)
+
+
+def with_own_lengths(objective: Objective, region: Region, network: Weighted) -> Region:
+    """Each particle's lengths are cut to the width of its well, so that all are about as stiff as the masses are."""
+    theta, weights, _ = network
+    if theta.shape[1] > FEW_COLUMNS:
+        return region
+    heavy, rows = lax.top_k(weights, min(len(theta), BLOCK))
+    own = jnp.diag(objective.second_variation(theta[rows], objective.measure(theta, weights)[1]))
+    by_mass = jnp.where(heavy > 0, heavy**2 * jnp.abs(own), 0).sum() / heavy.sum()
+    potential = objective.first_variation(theta, weights)
+
+    def curvature(axis: Array) -> Array:
+        return jax.jvp(lambda at: potential(at)[1], (theta,), (jnp.broadcast_to(axis, theta.shape),))[1] @ axis
+
+    widths = jnp.sqrt(by_mass / jnp.abs(lax.map(curvature, jnp.eye(theta.shape[1], dtype=theta.dtype)).T))
+    return region._replace(lengths=jnp.where(widths > 0, jnp.minimum(widths, region.lengths), region.lengths))
 
 
 def _join(by_position: Array, by_root: Array) -> Array:

@@ -16,8 +16,9 @@ def nearby(objective: Objective, theta: Array, weights: Array, count: int, key: 
     """Points that are spread round the particles' mass, about as widely as a search looks."""
     normal = normal_like(key, jnp.zeros((count, theta.shape[1]), theta.dtype))
     lengths = column_lengths(objective.space, theta, weights)
-    heaviest = theta[weights.argmax()][None] + 0 * normal
-    return objective.space.move(heaviest, objective.space.tangent(heaviest, lengths * normal))[0]
+    space, heaviest = objective.space, theta[weights.argmax()][None] + 0 * normal
+    moved = space.move(heaviest, space.tangent(heaviest, lengths * normal))[0]
+    return jnp.where(space.discrete[None], space.scatter(normal, 1), moved) if space.choices else moved
 
 
 def _spread(values: Array) -> Array:

@@ -43,8 +43,8 @@ class Region(NamedTuple):
     upper: Array
 
     def of_rows(self, rows: Array) -> "Region":
-        """For some of the particles, if each has walls of its own."""
-        return self if len(self.lower) == 1 else self._replace(lower=self.lower[rows], upper=self.upper[rows])
+        """For some of the particles, where each has lengths or walls of its own."""
+        return Region(self.space, *(matrix if len(matrix) == 1 else matrix[rows] for matrix in self[1:]))
 
     def confine(self, theta: Array) -> Array:
         return jnp.clip(self.space.inside(theta), self.lower, self.upper)

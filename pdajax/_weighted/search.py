@@ -1,6 +1,6 @@
 """The search for the lowest points of `V`: many descents, from starts of several kinds and many scales."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -143,8 +143,13 @@ def _above_noise(objective: Objective, potential: Potential, network: Weighted) 
     return raised
 
 
-def search(objective: Objective, region: Region, network: Weighted, carried: Array, count: int, key: Array) -> Found:
-    """Descend the particles' first variation from `count` starts, among them those `carried` from the last search."""
+def search(
+    objective: Objective, region: Region, network: Weighted, carried: Array, count: int, key: Array, scanned: Any = None
+) -> Found:
+    """Descend the particles' first variation from `count` starts, among them those `carried` from the last search.
+
+    If there are points to be `scanned`, half of the starts are the lowest of each run of those.
+    """
     theta, weights, energy = network
     starts, lengths = _draw_starts(region, theta, weights, count, key)
     potential, wide = _above_noise(objective, objective.first_variation(theta, weights), network), len(starts[3::8])
@@ -156,6 +161,10 @@ def search(objective: Objective, region: Region, network: Weighted, carried: Arr
         values, screened = jnp.split(potential(jnp.concatenate([theta, candidates]))[0], [len(theta)])
         chosen = _lowest_of_each(screened, wide)
         starts, lengths = starts.at[3::8].set(candidates[chosen]), lengths.at[3::8].set(scales[chosen])
+    if scanned is not None:
+        runs = (count - CARRIED) // 2
+        scanned = jnp.pad(scanned, ((0, -len(scanned) % runs), (0, 0)), mode="wrap")
+        starts = starts.at[: 2 * runs : 2].set(scanned[_lowest_of_each(potential(scanned)[0], runs)])
     starts = starts.at[-CARRIED:].set(carried)
     level = weights @ values
     if objective.free_mass:

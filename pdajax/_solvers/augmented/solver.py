@@ -117,7 +117,7 @@ class AugmentedPDA(Solver):
         state = state if self._predicts_all(objective) else self._track_dual(objective, state)
         moved = Moved(flight.theta, state.chain, flight.step, gradients, state.record.acceptance, jnp.bool_(False))
         new = self._watched(objective, after_move(objective, state, moved))
-        before, after = (s.info["risk"] + objective.lambda1 * s.info["regularizer"] for s in (state, new))
+        before, after = state.energy(objective), new.energy(objective)
         is_kept = is_sound(flight, before - after)
         new = choose(is_kept, new, state)
 

@@ -1,0 +1,71 @@
+"""The field's check on a design: how fast the criterion falls as runs are added at a point. None should be above 0."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pdajax._base.compile import compiled_in_haste
+from pdajax._base.tables import columns_of
+from pdajax._base.trees import PyTree, flatten, take
+from pdajax._objectives.lagrangian import Constraints
+from pdajax._objectives.prepare import objective_of, prepare
+from pdajax._solvers.state import State
+
+PLACES = 200  # on each curve, spaced evenly. As many again crowd round the design's point
+MOST_CURVES = 32  # in a panel: those through the heaviest points
+
+
+class Panel(NamedTuple):
+    """One factor varies, and the others stay at each of the design's points in turn."""
+
+    name: str
+    places: np.ndarray
+    heights: np.ndarray
+    is_discrete: bool
+
+
+@compiled_in_haste
+def _heights(problem: Any, state: State, points: Array) -> tuple[Array, Array]:
+    objective, theta = objective_of(problem, state.particles), flatten(state.particles)
+    felt = Constraints(objective).tilted(state.multipliers.values) if problem.constraints else objective
+    points, potential = objective.space.project(points), felt.first_variation(theta, state.weights)
+    return points, state.memory.weights @ potential(theta)[0] - potential(points)[0]
+
+
+def panels(problem: Any, state: State, support: PyTree, weights: np.ndarray, probes: PyTree) -> list[Panel]:
+    problem, names = prepare(problem, state.particles, constrained=True)[0], columns_of(support, "x")
+    centres, spread = (
+        np.asarray(flatten(take(support, np.argsort(-weights)[:MOST_CURVES]))),
+        np.asarray(flatten(probes)),
+    )
+    is_discrete, found = objective_of(problem, state.particles).space.discrete, []
+    for column, name in enumerate(names):
+        least, most = spread[:, column].min(), spread[:, column].max()
+        offsets = np.sinh(np.linspace(-8, 8, PLACES + 1)) / np.sinh(8) * (most - least)
+        places = np.c_[np.tile(np.linspace(least, most, PLACES), (len(centres), 1)), centres[:, column, None] + offsets]
+        points = centres[:, None].repeat(places.shape[1], axis=1)
+        points[:, :, column] = np.sort(places.clip(least, most))
+        at, heights = jax.device_get(_heights(problem, state, jnp.asarray(points.reshape(-1, len(names)))))
+        found.append(
+            Panel(name, at[:, column].reshape(places.shape), heights.reshape(places.shape), is_discrete[column])
+        )
+    return found
+
+
+def draw(found: list[Panel], support: PyTree, weights: np.ndarray, ax: Any) -> Any:
+    import matplotlib.pyplot as plt
+
+    if ax is None:
+        ax = plt.subplots(1, len(found), figsize=(2.5 + 3 * len(found), 3.4), sharey=True, layout="constrained")[1]
+    if np.size(ax) != len(found):
+        raise ValueError(f"The design has {len(found)} factors, so ax must be as many axes.")
+    for one, panel, places in zip(np.ravel(ax), found, columns_of(support, "x").values(), strict=True):
+        one.axhline(0, color="0.7", linewidth=1)
+        one.plot(panel.places.T, panel.heights.T, "." if panel.is_discrete else "-", color="C0", linewidth=1)
+        one.scatter(places, 0 * places, 20 + 200 * weights, "C1", zorder=3)
+        one.set_xlabel(panel.name, parse_math=False)
+    np.ravel(ax)[0].set_ylabel("sensitivity")
+    return ax

@@ -1,0 +1,33 @@
+"""Where a prior's atoms may be, from the rows' peaks."""
+
+import numpy as np
+
+from pdajax._base.limits import ATOMS
+from pdajax._geometry.box import Box
+from pdajax._priors.families import Peaks
+
+REACH = 2.0  # widths, within which a row needs no atom of its own. Two peaks that are nearer make one hump
+MOST_SCANNED = 4096  # in several dimensions
+
+
+def cover(peaks: Peaks) -> np.ndarray:
+    """The narrowest peak, then the narrowest that it doesn't reach, and so on: about one for each atom."""
+    centres, widths = (values.reshape(len(values), -1) for values in peaks[:2])
+    left, chosen = np.argsort(np.log(widths).sum(axis=1), kind="stable"), []
+    while len(left):
+        chosen.append(left[0])
+        ATOMS.check(
+            "The prior", len(chosen), advice="So many rows lie far apart, for their errors, that few can be shrunk."
+        )
+        left = left[np.mean(((centres[left] - centres[left[0]]) / widths[left]) ** 2, axis=1) > REACH**2]
+    return peaks.centres[chosen]
+
+
+def scanned(peaks: Peaks, domain: Box) -> np.ndarray:
+    """On a line, a lattice of half a width or finer, to a width round each peak: beyond that a likelihood is convex."""
+    centres, widths, _ = peaks
+    if centres.ndim > 1:
+        return centres[:: -(-len(centres) // MOST_SCANNED)]
+    spacings = 2 ** np.floor(np.log2(widths / 2))
+    cells = np.unique(np.round(centres / spacings) + 1j * spacings)
+    return np.unique(((cells.real + np.arange(-4, 5)[:, None]) * cells.imag).clip(domain.lower, domain.upper))
