@@ -134,6 +134,8 @@ class Design:
         See `pdajax.prove` for what it costs, and for the models that it takes.
         """
         problem = self._experiment.problem
+        if problem.features.model.has_loop:
+            raise NotImplementedError("There is no interval rule for the primitive `while`, as an ODE's solver has.")
         with last_digits():
             allowed = float(as_scalar("gap", gap, np.float64)) / GAP * self._run.goal(self.value)
             return _design(*proved_run(problem, self._run, allowed, max_boxes, Run.closed))

@@ -128,7 +128,6 @@ def test_a_hill_curve_has_a_limit_at_no_dose():
     np.testing.assert_allclose([*found.points[[0, -1]], *found.weights], [0, 150, *[0.25] * 4], atol=1e-6)
 
 
-@pytest.mark.heavy
 def test_an_ode_gives_the_design_of_its_closed_form():
     def closed(time, p):
         half = p.sum() / 2
@@ -136,7 +135,9 @@ def test_an_ode_gives_the_design_of_its_closed_form():
         return ((fast - p[2]) * jnp.exp(-fast * time) + (p[2] - slow) * jnp.exp(-slow * time)) / (fast - slow)
 
     found, exact = best_times(), optimal(closed, parameters=[0.3, 1.1, 0.6], region=Box(lower=0, upper=24))
-    np.testing.assert_allclose([found.points, found.weights], [exact.points, exact.weights], rtol=1e-4)
+    np.testing.assert_allclose([found.points, found.weights], [exact.points, exact.weights], rtol=1e-5)
+    with pytest.raises(NotImplementedError, match="while"):
+        found.prove()
 
 
 @pytest.mark.parametrize(
@@ -144,7 +145,11 @@ def test_an_ode_gives_the_design_of_its_closed_form():
     [
         (lambda x, p: p["a"] * p["b"] * x + p["c"], {}, "No design can identify a, b:"),
         (lambda x, p: p["a"] + p["b"] * x, {}, "No design can identify c:"),
-        (lambda x, p: p["a"] + p["b"] * jnp.log(x) + p["c"] * x, {}, "At x = 0, the information on b is NaN or inf"),
+        (
+            lambda x, p: p["a"] + p["b"] * jnp.log(x) + p["c"] * x,
+            {},
+            "At x = 0, the information on .*b.* is NaN or inf",
+        ),
         (lambda x, p: p["a"] + p["b"] * x + p["c"] * x**2, {"family": "binomial"}, "family's variance positive"),
         (emax, {"criterion": "E"}, "criterion must be one of"),
         (emax, {"criterion": "c"}, "needs of="),

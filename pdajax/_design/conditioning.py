@@ -8,10 +8,11 @@ from jax import Array
 
 from pdajax._base.compile import compiled_in_haste
 from pdajax._base.tables import columns_of
-from pdajax._base.trees import PyTree, take
+from pdajax._base.trees import PyTree, length, take
 from pdajax._design.model import Model
 from pdajax._objectives.tiles import map_points
 
+BATCH = 256  # points, so that the model is compiled for one number of them
 NUDGES = 1e-60, 1e-30, 1e-15, 1e-10  # the least that overflows nothing is taken, if the next gives the same
 SAME = 1e-5  # of a parameter's largest derivative
 LARGEST = 1e60  # of a derivative over a standard deviation. Only a variance of 0 makes one larger
@@ -20,8 +21,14 @@ INVOLVED = 1e-4  # of a dependence, that is a parameter's at fault
 
 
 @compiled_in_haste
-def rows_at(model: Model, points: PyTree) -> Array:
+def _rows_of_batch(model: Model, points: PyTree) -> Array:
     return map_points(model.rows, points)
+
+
+def rows_at(model: Model, points: PyTree) -> np.ndarray:
+    count = length(points)
+    batches = (take(points, np.arange(first, first + BATCH) % count) for first in range(0, count, BATCH))
+    return np.concatenate([_rows_of_batch(model, batch) for batch in batches])[:count]
 
 
 def _is_sound(rows: np.ndarray) -> np.ndarray:
@@ -30,11 +37,11 @@ def _is_sound(rows: np.ndarray) -> np.ndarray:
 
 def with_limits(model: Model, points: PyTree) -> tuple[Model, np.ndarray]:
     """The model, nudged off 0 if its derivative is only a limit there; and its rows at these points."""
-    rows = np.asarray(rows_at(model, points))
+    rows = rows_at(model, points)
     if (is_sound := _is_sound(rows)).all():
         return model, rows
     nudged = [replace(model, nudge=np.float64(nudge)) for nudge in NUDGES]
-    tried = [np.asarray(rows_at(one, points)) for one in nudged]
+    tried = [rows_at(one, points) for one in nudged]
     for one, near, further in zip(nudged, tried, tried[1:], strict=False):
         if (
             _is_sound(near).all()

@@ -10,8 +10,9 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.tree_util import register_dataclass
 
-from pdajax._base.trees import STATIC, PyTree
+from pdajax._base.trees import STATIC, PyTree, flatten, take
 from pdajax._design.model import Model
+from pdajax._design.table import Table
 
 NAMES = "D", "A", "I", "c", "Ds"
 
@@ -25,9 +26,10 @@ class Information:
     whitener: Any
     share: Any = 1.0  # of the new runs
     known: Any = 0.0  # from the others
+    table: Table | None = None  # of the whitened rows, in place of the model
 
     def __call__(self, x: PyTree) -> Array:
-        rows = self.model.rows(x) @ self.whitener
+        rows = self.table.at(flatten(take(x, None))[0]) if self.table else self.model.rows(x) @ self.whitener
         return self.share * (rows.swapaxes(1, 2) @ rows) + self.known
 
 

@@ -1,5 +1,6 @@
 """From the user's words to a `Moments`, and what that makes of any design."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +17,7 @@ from pdajax._design.conditioning import rows_at, whitener, with_limits
 from pdajax._design.criteria import NAMES, Criterion, Information
 from pdajax._design.model import FAMILIES, Model, with_its_derivative
 from pdajax._design.region import averaging_rule, probes, shape_of_a_point
+from pdajax._design.table import tabulated
 from pdajax._geometry.space import Space, prepare_domain
 from pdajax._objectives.forms import check_scalar, checked_form, one_row
 from pdajax._objectives.moments import Moments
@@ -77,17 +79,10 @@ class Experiment(NamedTuple):
 
 
 def _informations(information: Information, points: PyTree) -> np.ndarray:
-    rows = _in_batches(information.model, points) @ information.whitener
+    rows = rows_at(information.model, points) @ information.whitener
     if not np.isfinite(rows).all():
         raise ValueError(f"The model's derivative is not finite at point {np.argwhere(~np.isfinite(rows))[0, 0]}.")
     return information.share * (rows.swapaxes(2, 3) @ rows) + information.known
-
-
-def _in_batches(model: Model, points: PyTree) -> np.ndarray:
-    """Their number is rounded up to a power of 8, so that few programs are compiled."""
-    count = length(points)
-    padded = take(points, np.arange(8 ** int(np.ceil(np.log2(max(count, 64)) / 3))) % count)
-    return np.asarray(rows_at(model, padded))[:count]
 
 
 @compiled_in_haste
@@ -158,7 +153,7 @@ def _with_existing(information: Information, existing: Any, like: PyTree) -> Inf
     ):
         raise ValueError("existing must be (points already run, their share of the final experiment, below 1).")
     known = _informations(information, as_points("existing", existing[0], like)).mean(axis=0)
-    return Information(information.model, information.whitener, np.float64(1 - existing[1]), existing[1] * known)
+    return replace(information, share=np.float64(1 - existing[1]), known=existing[1] * known)
 
 
 def stated(
@@ -196,6 +191,10 @@ def stated(
         offset=2 * chances @ np.linalg.slogdet(white)[1],
         function=function,
     )
-    information = Information(model, white)
+
+    def whitened_rows(theta: np.ndarray) -> np.ndarray:
+        return rows_at(model, jax.device_get(unflatten(jnp.asarray(theta), like))) @ white
+
+    information = Information(model, white, table=tabulated(whitened_rows, space) if model.has_loop else None)
     information = information if existing is None else _with_existing(information, existing, like)
     return Experiment(Moments(features=information, loss=loss, domain=region), points)

@@ -103,7 +103,7 @@ def prove(problem: Statement, solution: Any, *, gap: float, max_boxes: int = MOS
 
 
 def _polished(start: Any, potential: Potential, gap: float, most: int) -> Proved:
-    """A bound is of first order in the run's error, and the energy of second. So a better dual may yet close the gap."""
+    """A bound is of first order in the run's error, and the energy of second. A better dual may yet close the gap."""
     goal = float(potential.dual.energy) - gap
     first = cold(potential, goal, gap / 2, most)
     if first.witness is None or length(start.particles) > ATOMS.most:
