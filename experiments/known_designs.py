@@ -44,11 +44,11 @@ class Known(NamedTuple):
         """By the multiplicative algorithm."""
         rows = self._rows(self.points)
         weights = np.full(len(rows), 1 / len(rows))
-        while (variances := np.sum(rows @ np.linalg.inv(rows.T * weights @ rows) * rows, axis=1)).max() > rows.shape[
-            1
-        ] + 1e-9:
-            weights *= variances / rows.shape[1]
-        return weights
+        while True:
+            gains = np.mean(rows @ np.linalg.inv(rows.T * weights @ rows) * rows, axis=1)
+            if gains.max() < 1 + 1e-10:
+                return weights
+            weights *= gains
 
     def efficiency(self, points: Any, weights: Any) -> float:
         best = self._best_weights() if self.weights is None else np.array(self.weights) / np.sum(self.weights)

@@ -74,30 +74,16 @@ def race(name: str, known: Known, peer: Any) -> None:
         if (reached := known.efficiency(points, weights)) >= GOAL or spent > ALLOWED:
             break
     over = "over " * (reached < GOAL)
-    row(
-        name,
-        peer.__name__,
-        len(points),
-        f"{reached:.5f}",
-        spent,
-        first,
-        again,
-        f"{over}{spent / first:.2g}",
-        f"{over}{spent / again:.2g}",
-    )
+    ratios = (f"{over}{spent / own:.2g}" for own in (first, again))
+    row(name, peer.__name__, len(points), f"{reached:.5f}", spent, first, again, *ratios)
 
 
 def check(designs: dict[str, Known]) -> None:
     header("design", "points", "1 − efficiency", "1 − bound", "seconds")
     for name, known in designs.items():
         found, spent = ours(known)
-        row(
-            name,
-            len(found.weights),
-            1 - known.efficiency(found.points, found.weights),
-            1 - found.efficiency_bound,
-            spent,
-        )
+        efficiency = known.efficiency(found.points, found.weights)
+        row(name, len(found.weights), 1 - efficiency, 1 - found.efficiency_bound, spent)
 
 
 def races(everything: dict[str, Known]) -> None:

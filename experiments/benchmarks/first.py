@@ -21,6 +21,7 @@ RELEASE = "697c7ed"
 ROOT = Path(__file__).parents[2]
 PROBE = Path(__file__).with_name("first_probe.py")
 SOLVERS = "PDA", "MFLD", "AugmentedPDA", "ConicDescent"
+PARTS = "tracing", "lowering", "compiling"
 
 
 def run(package: Path, place: Path, *arguments: str) -> tuple[float, str]:
@@ -50,12 +51,17 @@ def main(quick: bool) -> None:
             files.extractall(place / "release", filter="data")
         packages = [place / "release", ROOT]
         header("what", f"{RELEASE}, s", "now, s", "ratio", "tracing, s", "lowering, s", "compiling, s")
+        firsts = {}
         for name in SOLVERS[:1] if quick else (*SOLVERS, "estimator"):
-            found = probed(packages, place, name, rounds)
-            show(f"First {name}", found["first"], *(found[part][1] for part in ("tracing", "lowering", "compiling")))
+            found = firsts[name] = probed(packages, place, name, rounds)
+            show(f"First {name}", found["first"], *(found[part][1] for part in PARTS))
             if "step" in found:
                 show(f"A step of {name}", found["step"])
         if not quick:
+            for page in "design.md", "empirical_bayes.md":
+                found = probed([ROOT], place, str(ROOT / "docs" / page), rounds)
+                seconds = np.r_[firsts["ConicDescent"]["first"][0], found["first"]]
+                show(f"{page}, beside a first ConicDescent", seconds, *(found[part][0] for part in PARTS))
             show("The status, at 6,000 × 1,536 × 48", probed(packages, place, "status", 1)["status"])
             command = "-m", "pdajax", "run", "--data", str(ROOT / "tests/data/shops.csv"), "--target", "rent"
             show("`pdajax run`, again", np.array([[run(p, place, *command)[0] for p in packages] for _ in range(2)])[1])

@@ -1,5 +1,6 @@
 """One process of the benchmark `first`. It uses only public names, so that it runs on a release too."""
 
+import contextlib
 import importlib
 import json
 import sys
@@ -7,6 +8,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -49,6 +51,10 @@ def first(call: Callable[[], Any]) -> dict[str, float]:
 
 
 def probe(name: str) -> dict[str, float]:
+    if name.endswith(".md"):  # a page of the manual: its first example
+        example = Path(name).read_text(encoding="utf-8").split("```python")[1].split("```")[0]
+        with contextlib.redirect_stdout(None):
+            return first(lambda: exec(example, {}))
     key = jax.random.key(0)
     if name == "status":
         problem, particles = regression(6000, 1536, 46)

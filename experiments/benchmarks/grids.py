@@ -87,17 +87,8 @@ def race(name: str, peer: str, fit: Callable[..., pdajax.Solution], tries: Calla
             break
     error, spent, points = min(found, key=lambda one: (max(one[0], GOAL), one[1]))
     miss, over = abs(solution.trace["energy"][-1] - exact.trace["energy"][-1]), "over " * bool(error > GOAL)
-    row(
-        name,
-        peer,
-        f"{exact.status}, {solution.status}",
-        float(miss),
-        ours,
-        points,
-        float(error),
-        spent,
-        f"{over}{spent / ours:.2g}",
-    )
+    statuses, ratio = f"{exact.status}, {solution.status}", f"{over}{spent / ours:.2g}"
+    row(name, peer, statuses, float(miss), ours, points, float(error), spent, ratio)
 
 
 def plane_channel(peak: float) -> tuple[pdajax.Moments, float]:

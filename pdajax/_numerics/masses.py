@@ -92,9 +92,8 @@ def newton_masses(weights: Array, value: Array, hessian: Array, allowed: Array, 
 
     def is_far(carry: tuple[Array, tuple[Array, Array]]) -> Array:
         taken, (mass, slack) = carry
-        return (taken < PATH_STEPS) | (taken < MOST_STEPS) & (
-            allowed * mass @ slack > eps * mass.sum() * jnp.abs(value).max()
-        )
+        is_above_rounding = allowed * mass @ slack > eps * mass.sum() * jnp.abs(value).max()
+        return (taken < PATH_STEPS) | (taken < MOST_STEPS) & is_above_rounding
 
     mass, slack = lax.while_loop(
         is_far, lambda carry: (carry[0] + 1, follow(carry[1])), (jnp.asarray(0), (mass, slack))

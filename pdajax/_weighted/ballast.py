@@ -13,9 +13,7 @@ from pdajax._weighted.network import Weighted
 from pdajax._weighted.search import Found
 
 HEAVIEST = 1e-3  # share. The optimum under it is then near enough to show the right atoms
-BELOW_GAP = (
-    30  # the gap, as a share of the energy, over the next ballast's. Newton's method can follow so large a change
-)
+BELOW_GAP = 30  # the relative gap, over the next ballast's share. Newton's method can follow so large a change
 RISE = 2  # the most that the share grows by in a step
 LIGHTER, STEEPER = 100, 10  # on an edge, the curvature goes as 1 over the share. Elsewhere it hardly changes
 
