@@ -74,8 +74,9 @@ def test_what_cannot_be_met_is_named(float64):
 @pytest.mark.heavy
 def test_the_bound_heeds_the_constraints():
     problem, exact = largest_exp(), -(49 * np.exp(3 / 14) + 6 * np.e) / 55
-    bound = pdajax.certify_energy(problem, jnp.linspace(0.5, 1, 8), key=KEY, num_steps=300)
-    assert bound.energy < exact - 1e-3 < bound.lower_bound <= exact + 1e-6
+    for key in jax.random.split(KEY, 4):
+        bound = pdajax.certify_energy(problem, jnp.linspace(0.5, 1, 8), key=key)
+        assert bound.energy < exact - 1e-4 < bound.lower_bound <= exact + 1e-6
 
 
 @pytest.mark.heavy

@@ -33,9 +33,10 @@ from pdajax._objectives.statement import Offers, Statement
 from pdajax._solvers.solution import equal_masses
 from pdajax._weighted.ballast import ballast_points, is_on_edge
 from pdajax._weighted.cliffs import walled_at_cliffs
+from pdajax._weighted.finish import finished
 from pdajax._weighted.gap import NOT_CONVEX, is_seen_concave, lower_bound
 from pdajax._weighted.improve import BIRTH_REACH, BLOCK, SLIDE_STEPS, admit, slide
-from pdajax._weighted.multipliers import followed, stiffest
+from pdajax._weighted.multipliers import STIFF, followed, stiffest, stiffness
 from pdajax._weighted.network import Weighted, weighted
 from pdajax._weighted.region import Region, column_lengths, region_of
 from pdajax._weighted.search import CARRIED, MOST_STARTS, NEGLIGIBLE, NUM_STEPS, Found, search
@@ -171,10 +172,15 @@ def _improve(objective: Any, at: _Progress, found: Found, region: Region, steps:
         envelope = select(steps > 0, (_smooth(objective, envelope).outer.slopes(z), objective.envelope(z)[1]), envelope)
     if multipliers is not None:  # the run's own particles may be far from meeting the constraints
         multipliers = select(at.searches > 1, followed(objective, multipliers, *network[:2]), multipliers)
+        multipliers = multipliers._replace(stiffness=stiffness(objective, *network[:2], STIFF, subkey(key, 1)))
     smooth = _smooth(objective, envelope, multipliers)
     network = network if smooth is objective else weighted(smooth, network.theta, network.weights)
     new = admit(smooth, network, found, key)
-    new, gradients = slide(smooth, walled_at_cliffs(smooth, region, new), new, steps)
+    region = walled_at_cliffs(smooth, region, new)
+    new, gradients = slide(smooth, region, new, steps)
+    if multipliers is not None:  # a descent alone crawls along the valley that constraints make
+        new, multipliers, more = finished(_smooth(objective, envelope), multipliers, region, new)
+        gradients += more
     if objective.offers.edged:  # where the loss's value is rounding error
         new = select(is_on_edge(objective, new, ballast_points(objective, network, subkey(key, 0))), network, new)
     spent = at.spent + gradients + ADMISSION_COST

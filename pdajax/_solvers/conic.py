@@ -22,12 +22,11 @@ from pdajax._weighted.cliffs import walled_at_cliffs
 from pdajax._weighted.finish import finished
 from pdajax._weighted.gap import is_seen_concave, lower_bound
 from pdajax._weighted.improve import BIRTH_REACH, SLIDE_STEPS, admit, slide, with_own_lengths
-from pdajax._weighted.multipliers import followed, stiffness
+from pdajax._weighted.multipliers import STIFF, followed, stiffness
 from pdajax._weighted.network import Weighted, weighted
 from pdajax._weighted.region import Region, column_lengths, region_of
 from pdajax._weighted.search import CARRIED, MOST_STARTS, Found, search
 
-STIFF = 50.0  # of the constraints. With more, they make a narrow curved valley, along which a descent crawls
 FEWEST_STARTS = 32  # of a search. Up to `MOST_STARTS`, it has one for each particle.
 
 

@@ -9,6 +9,7 @@ from pdajax._objectives.lagrangian import Constraints, Multipliers
 from pdajax._objectives.objective import Objective
 from pdajax._weighted.region import column_lengths
 
+STIFF = 50.0  # of the constraints. With more, they make a narrow curved valley, along which a descent crawls
 NEARBY = 64  # points, which give a spread to within a tenth or two
 
 
