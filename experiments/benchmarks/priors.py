@@ -4,6 +4,8 @@ mixsqp gets 300 even points and its defaults, and then no low-rank approximation
 its matrix. Every log-likelihood is worked out here, from the atoms and their weights.
 """
 
+import contextlib
+import io
 import subprocess
 import sys
 import tempfile
@@ -75,11 +77,13 @@ def mixsqp(x: np.ndarray, s: np.ndarray, folder: Path, tolerance: float) -> tupl
 
 def npeb(x: np.ndarray, s: np.ndarray) -> tuple[float, float]:
     """Atoms at the rows, weighed by CVXPY, and then moved by EM."""
-    from npeb import GLMixture
+    with contextlib.redirect_stdout(io.StringIO()):
+        from npeb import GLMixture
 
-    model, began = GLMixture(prec_type="diagonal"), time.perf_counter()
-    model.fit(x, 1 / s**2, max_iter_em=100, score_every=None)
-    return log_likelihood(x, s, *model.get_params()), time.perf_counter() - began
+        model, began = GLMixture(prec_type="diagonal"), time.perf_counter()
+        model.fit(x, 1 / s**2, max_iter_em=1000, weight_thresh=1e-6, row_condition=True, score_every=None)
+        spent = time.perf_counter() - began
+    return log_likelihood(x, s, *model.get_params()), spent
 
 
 def main(quick: bool) -> None:

@@ -89,11 +89,11 @@ def newton_masses(weights: Array, value: Array, hessian: Array, allowed: Array, 
     )  # the most that one would take
     mass = weights + jnp.maximum(jnp.maximum(total, alone), tiny**0.25) / allowed.sum() / 10
     slack = jnp.abs(value) + jnp.abs(value).mean() + own * (mass - weights) + tiny**0.25
+    rounding = eps * mass.sum() * jnp.abs(value).max()  # of the energy
 
     def is_far(carry: tuple[Array, tuple[Array, Array]]) -> Array:
         taken, (mass, slack) = carry
-        is_above_rounding = allowed * mass @ slack > eps * mass.sum() * jnp.abs(value).max()
-        return (taken < PATH_STEPS) | (taken < MOST_STEPS) & is_above_rounding
+        return (taken < PATH_STEPS) | (taken < MOST_STEPS) & (allowed * mass @ slack > rounding)
 
     mass, slack = lax.while_loop(
         is_far, lambda carry: (carry[0] + 1, follow(carry[1])), (jnp.asarray(0), (mass, slack))

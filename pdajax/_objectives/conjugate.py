@@ -6,7 +6,7 @@ from jax import Array, lax
 from pdajax._objectives.outer import Outer
 
 FARTHEST = 20.0  # the search reaches sinh(20), about 2e8, from its start
-BISECTIONS = 48
+SPARE_BISECTIONS = 25  # beyond the bits of a float, so that even a small `u` ends within rounding of a kink
 SWEEPS = 16  # over a vector's entries
 
 
@@ -14,6 +14,7 @@ def tangent_point(outer: Outer, dual: Array, start: Array) -> tuple[Array, Array
     """`u`, and the slope there: `dual` itself if the loss has that slope anywhere, or else its projection."""
     u, g = start.reshape(len(dual), -1), dual.reshape(len(dual), -1)
     entries, eps = u.shape[1], jnp.finfo(u.dtype).eps
+    bisections = jnp.finfo(u.dtype).nmant + SPARE_BISECTIONS
 
     def slope(u: Array, j: Array, shift: Array) -> Array:
         """Beyond the loss's domain, as for `−log z` below 0, the slope counts as infinite."""
@@ -34,7 +35,7 @@ def tangent_point(outer: Outer, dual: Array, start: Array) -> tuple[Array, Array
             short = sign * slope(u, j, sign * jnp.sinh(middle)) < goal
             return jnp.where(short, middle, bounds[0]), jnp.where(short, bounds[1], middle)
 
-        _, far = lax.fori_loop(0, BISECTIONS, halve, (jnp.zeros_like(sign), jnp.full_like(sign, FARTHEST)))
+        _, far = lax.fori_loop(0, bisections, halve, (jnp.zeros_like(sign), jnp.full_like(sign, FARTHEST)))
         return u.at[:, j].add(sign * jnp.sinh(far))
 
     def subgradient(j: Array) -> Array:
