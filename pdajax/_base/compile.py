@@ -22,6 +22,8 @@ SMALL = 2**16  # numbers in a program's arguments. With so few, compiling takes 
 # XLA's older code generator compiles in 0.4 of the time, to code that can take twice as long. Later JAX lacks it.
 HASTY: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": 1, "xla_backend_optimization_level": 1}
 HASTY = HASTY | {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+TINY = 2**12  # numbers. A few dozen steps on so few take less time unoptimised than optimising them would
+RAW = HASTY | {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 
 
 @contextlib.contextmanager
@@ -103,22 +105,24 @@ class compiled:
         self._function, self._seldom = function, seldom
         self._kept = functools.lru_cache(KEPT_PROGRAMS)(self._new_programs)
 
-    def _new_programs(self, structure: Any, shapes: Any, settings: Any) -> tuple[Any, Any]:
+    def _new_programs(self, structure: Any, shapes: Any, settings: Any) -> list[Any]:
         def run(*arguments: PyTree) -> PyTree:
             with _arithmetic():
                 return _on_any_mesh(functools.partial(self._function, **dict(settings)), arguments)
 
         run.__name__ = self._function.__name__
         # An argument that goes unused may be the only one that says which devices to use.
-        return jax.jit(run, keep_unused=True), jax.jit(run, keep_unused=True, compiler_options=HASTY)
+        return [jax.jit(run, keep_unused=True, compiler_options=options) for options in (None, HASTY, RAW)]
 
     def _program(self, arguments: PyTree, settings: dict[str, Any]) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
         shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
-        usual, hasty = self._kept(structure, shapes, tuple(settings.items()))
-        is_seldom = self._seldom or _is_hurried.get()
-        is_brief = is_seldom and sum(map(math.prod, shapes)) <= SMALL and jax.default_backend() == "cpu"
-        return hasty if is_brief and not is_tracing(leaves) else usual  # only an outermost program may have options
+        usual, hasty, raw = self._kept(structure, shapes, tuple(settings.items()))
+        size, is_hurried = sum(map(math.prod, shapes)), _is_hurried.get()
+        is_brief = (self._seldom or is_hurried) and size <= SMALL and jax.default_backend() == "cpu"
+        if not is_brief or is_tracing(leaves):  # only an outermost program may have options
+            return usual
+        return raw if is_hurried and size <= TINY else hasty
 
     def __call__(self, *arguments: PyTree, **settings: Any) -> PyTree:
         return self._program(arguments, settings)(*arguments)
