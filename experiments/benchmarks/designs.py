@@ -46,6 +46,7 @@ def dose_finding(_: Known) -> Tries:
 
 def pydex(known: Known) -> Tries:
     """It is handed the exact derivatives on its grid, off the clock."""
+    from cvxpy import SolverError
     from pydex.core.designer import Designer
 
     lower, upper = np.broadcast_arrays(np.atleast_1d(known.region.lower), known.region.upper)
@@ -61,8 +62,11 @@ def pydex(known: Known) -> Tries:
         with contextlib.redirect_stdout(io.StringIO()):
             designer.initialize(verbose=0)
             designer.eval_sensitivities()
-            began = time.perf_counter()
-            designer.design_experiment(designer.d_opt_criterion, optimizer="CLARABEL", write=False)
+            for optimizer in "CLARABEL", "SCS":  # a failure of the first costs it nothing
+                began = time.perf_counter()
+                with contextlib.suppress(SolverError):
+                    designer.design_experiment(designer.d_opt_criterion, optimizer=optimizer, write=False)
+                    break
         weights = np.maximum(np.ravel(designer.efforts), 0)
         yield points.reshape(-1, *np.shape(known.region.lower)), weights / weights.sum(), time.perf_counter() - began
 

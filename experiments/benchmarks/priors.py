@@ -18,7 +18,7 @@ from scipy import special, stats
 from benchmarks.measure import header, row
 
 GRID = 300
-MILLION = 0  # its `tol.svd` there: the faster of the two on a tenth as many rows
+MILLION = 0  # its `tol.svd` there: on a tenth as many rows, as fast as the default and more accurate
 MIXSQP = """
 library(mixsqp)
 rows <- matrix(readBin("{path}", "double", 2 * {count}), ncol = 2)
