@@ -32,10 +32,9 @@ from pdajax._objectives.prepare import objective_of, offers_of
 from pdajax._objectives.statement import Offers, Statement
 from pdajax._solvers.solution import equal_masses
 from pdajax._weighted.ballast import ballast_points, is_on_edge
-from pdajax._weighted.cliffs import walled_at_cliffs
-from pdajax._weighted.finish import finished
+from pdajax._weighted.descent import descended
 from pdajax._weighted.gap import NOT_CONVEX, is_seen_concave, lower_bound
-from pdajax._weighted.improve import BIRTH_REACH, BLOCK, SLIDE_STEPS, admit, slide
+from pdajax._weighted.improve import BIRTH_REACH, BLOCK, SLIDE_STEPS
 from pdajax._weighted.multipliers import STIFF, followed, stiffest, stiffness
 from pdajax._weighted.network import Weighted, weighted
 from pdajax._weighted.region import Region, column_lengths, region_of
@@ -165,7 +164,7 @@ def _slide_steps(weights: Array, used: Array) -> Array:
 
 
 def _improve(objective: Any, at: _Progress, found: Found, region: Region, steps: Array, key: Array) -> _Progress:
-    """Move the envelope's dual, the masses and the particles; or, with no `steps`, only the masses."""
+    """Move the envelope's dual, the masses and the particles. With no `steps` the dual stays, and there is no slide."""
     network, envelope, multipliers = at.network, at.envelope, at.multipliers
     if envelope is not None:
         z = objective.outputs(network.theta, network.weights)
@@ -173,14 +172,10 @@ def _improve(objective: Any, at: _Progress, found: Found, region: Region, steps:
     if multipliers is not None:  # the run's own particles may be far from meeting the constraints
         multipliers = select(at.searches > 1, followed(objective, multipliers, *network[:2]), multipliers)
         multipliers = multipliers._replace(stiffness=stiffness(objective, *network[:2], STIFF, subkey(key, 1)))
-    smooth = _smooth(objective, envelope, multipliers)
-    network = network if smooth is objective else weighted(smooth, network.theta, network.weights)
-    new = admit(smooth, network, found, key)
-    region = walled_at_cliffs(smooth, region, new)
-    new, gradients = slide(smooth, region, new, steps)
-    if multipliers is not None:  # a descent alone crawls along the valley that constraints make
-        new, multipliers, more = finished(_smooth(objective, envelope), multipliers, region, new)
-        gradients += more
+    smooth = _smooth(objective, envelope)
+    felt = lagrangian(smooth, multipliers)
+    network = network if felt is objective else weighted(felt, network.theta, network.weights)
+    new, multipliers, gradients = descended(smooth, multipliers, region, network, found, key, steps)
     if objective.offers.edged:  # where the loss's value is rounding error
         new = select(is_on_edge(objective, new, ballast_points(objective, network, subkey(key, 0))), network, new)
     spent = at.spent + gradients + ADMISSION_COST

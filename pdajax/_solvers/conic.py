@@ -18,10 +18,9 @@ from pdajax._solvers.memories import ConicMemory
 from pdajax._solvers.solver import Solver
 from pdajax._solvers.state import State
 from pdajax._weighted.ballast import HEAVIEST, ballast_points, ballast_share, is_on_edge, loaded, unloaded
-from pdajax._weighted.cliffs import walled_at_cliffs
-from pdajax._weighted.finish import finished
+from pdajax._weighted.descent import descended
 from pdajax._weighted.gap import is_seen_concave, lower_bound
-from pdajax._weighted.improve import BIRTH_REACH, SLIDE_STEPS, admit, slide, with_own_lengths
+from pdajax._weighted.improve import BIRTH_REACH, SLIDE_STEPS
 from pdajax._weighted.multipliers import STIFF, followed, stiffness
 from pdajax._weighted.network import Weighted, weighted
 from pdajax._weighted.region import Region, column_lengths, region_of
@@ -139,15 +138,11 @@ class ConicDescent(Solver):
         return new._replace(network=network, multipliers=multipliers, ballast=share)
 
     def _descended(self, objective: Objective, at: _Progress, found: Found, key: Array) -> _Progress:
-        felt, multipliers = lagrangian(objective, at.multipliers), at.multipliers
-        is_known = multipliers is None and at.ballast is None
-        new = admit(felt, at.network if is_known else weighted(felt, *at.network[:2]), found, key)
-        region = walled_at_cliffs(felt, _region(objective, at.network), new)
-        region = with_own_lengths(felt, region, new) if self._finishes else region
-        new, gradients = slide(felt, region, new, SLIDE_STEPS)
-        if multipliers is not None or self._finishes:
-            new, multipliers, more = finished(objective, multipliers, region, new)
-            gradients += more
+        is_known = at.multipliers is None and at.ballast is None
+        old = at.network if is_known else weighted(lagrangian(objective, at.multipliers), *at.network[:2])
+        new, multipliers, gradients = descended(
+            objective, at.multipliers, _region(objective, old), old, found, key, SLIDE_STEPS, finishes=self._finishes
+        )
         return at._replace(network=new, multipliers=multipliers, gradients=gradients)
 
     def _info(self, state: State) -> dict[str, Array]:
