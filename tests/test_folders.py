@@ -98,6 +98,19 @@ def test_a_folder_of_the_second_release_predicts_as_it_did_and_resumes_on_its_ow
     assert (after[:4] == before).all() and after[-1] < 2 * before[-1]
 
 
+@pytest.mark.parametrize("name", ["run-rent", "run-town"])
+def test_a_folder_of_the_third_release_predicts_as_it_did_and_resumes_with_its_rare_levels(name, tmp_path, capsys):
+    place = shutil.copytree(DATA / "release-3", tmp_path / "copy")
+    found, expected = predictions(capsys, place / name, place / "leases.csv"), pd.read_csv(place / f"{name}.csv")
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-5, atol=2e-6)  # float32
+    before = pdajax.load(place / name / files.CHECKPOINT)["trace"]["risk"]
+    edit(place / name / files.CONFIG, "num_steps = 4", "num_steps = 8")
+    for _ in range(2):  # the second time, from the folder as this release wrote it
+        assert main(["run", "--resume", str(place / name)]) == 0 and "'sublet'" in capsys.readouterr().out
+    after = pdajax.load(place / name / files.CHECKPOINT)["trace"]["risk"]
+    assert len(after) == 8 and (after[:4] == before).all() and after[-1] < 2 * before[-1]
+
+
 def test_a_copied_folder_resumes_on_its_own_copy_of_the_data(project, capsys):
     edit("runs/r/config.toml", "num_steps = 4", "num_steps = 8")
     assert main(["run", "--resume", "runs/r"]) == 0 and steps("runs/r") == 8

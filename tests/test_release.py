@@ -4,19 +4,24 @@ import json
 import pickle
 
 import jax
+import matplotlib.pyplot as plt
 import numpy as np
 import polars as pl
 import pytest
+from scipy import stats
 
 import pdajax
 import released
 import released_2
+import released_3
 from released import FOLDER, RUNS, STEPS
 from support import KEY, ROWS, assert_mean, assert_optimal, assert_stationary
 
 MORE = 200  # steps
-INTERFACES = [json.loads((folder / "interface.json").read_text()) for folder in (FOLDER, released_2.FOLDER)]
+FOLDERS = FOLDER, released_2.FOLDER, released_3.FOLDER
+INTERFACES = [json.loads((folder / "interface.json").read_text()) for folder in FOLDERS]
 PREDICTED = dict(np.load(released_2.FOLDER / "predictions.npz"))
+PREDICTED_3 = dict(np.load(released_3.FOLDER / "predictions.npz"))
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -79,6 +84,69 @@ def test_a_pickle_that_was_fitted_on_polars_dates_takes_them_in_any_unit():
     np.testing.assert_allclose(found, PREDICTED["regressor-polars"], rtol=1e-9)
 
 
+EXACT = {  # the atoms and their masses, heaviest first, in closed form
+    "conic": ([1, -1], [0.65, 0.35]),
+    "conic-gap": ([1, -1], [0.65, 0.35]),
+    "conic-constrained": ([3 / 14, 1], [49 / 55, 6 / 55]),
+    "conic-singular": ([0.3], [1]),
+}
+
+
+@pytest.mark.parametrize("name", released_3.RUNS)
+def test_a_checkpoint_of_the_third_release_opens_whole_and_resumes_to_the_optimum(name):
+    run, path = released_3.RUNS[name], released_3.FOLDER / f"{name}.npz"
+    with jax.enable_x64(run.gap is not None):
+        saved = pdajax.load(path, like=released_3.begin(name))
+        with np.load(path) as arrays:
+            held = {np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(saved)}
+            assert all(arrays[entry].tobytes() in held for entry in arrays if entry != "__pdajax__")
+        more = 20 if name in EXACT else MORE
+        solution = pdajax.resume(run.problem, run.solver, saved.state, num_steps=more, gap=run.gap)
+        assert solution.status == pdajax.Status.OK
+        if name in EXACT:
+            found, (points, masses) = pdajax.atoms(run.problem, solution), EXACT[name]
+            heaviest = [found.particles[: len(points)], found.weights[: len(points)]]
+            np.testing.assert_allclose(heaviest, [points, masses], atol=1e-7 if run.gap else 1e-3)
+        elif name == "augmented":
+            np.testing.assert_allclose(saved.predict(run.problem.data[0]), PREDICTED_3[name], rtol=1e-5, atol=1e-6)
+            assert_optimal(solution.particles)
+        else:  # a standard normal
+            assert_mean(solution.particles[:, None] ** np.arange(1, 5), [0, 1, 0, 3])
+
+
+def unpickled(name):
+    return pickle.loads((released_3.FOLDER / f"{name}.pickle").read_bytes())
+
+
+@pytest.mark.parametrize("name", released_3.estimators())
+def test_a_pickle_of_the_third_release_predicts_as_it_did_with_its_rare_levels(name):
+    _, (x, _), method = released_3.estimators()[name]
+    np.testing.assert_allclose(getattr(unpickled(name), method)(x), PREDICTED_3[name], rtol=1e-9)
+    assert type(unpickled(name)).__name__ in repr(unpickled(name))
+
+
+@pytest.mark.parametrize("name", ["design", "runs", *released_3.PRIORS])
+def test_a_pickled_design_or_prior_answers_as_it_did(name):
+    result = unpickled(name)
+    for key, value in released_3.figures(name, result).items():
+        np.testing.assert_allclose(value, PREDICTED_3[key], rtol=1e-9, err_msg=key)
+    assert repr(pickle.loads(pickle.dumps(result))) == repr(result)
+    if name != "runs":
+        assert result.plot() is not None
+        plt.close("all")
+
+
+def test_a_pickled_design_is_the_known_one_and_a_pickled_prior_takes_new_rows():
+    """Half the runs of a decay go at 0, and half at one over its rate. The posterior mean is Bayes' rule's."""
+    np.testing.assert_allclose(
+        [unpickled("design").points, unpickled("design").weights], [[0, 2], [0.5] * 2], atol=1e-6
+    )
+    assert sorted(unpickled("runs").counts) == [2, 3]
+    prior = unpickled("normal")
+    chances = prior.weights * stats.norm.pdf(1.0, prior.atoms, 2.0)
+    np.testing.assert_allclose(prior.posterior([1.0], [2.0]).mean, [chances @ prior.atoms / chances.sum()])
+
+
 def test_a_bare_state_resumes():
     problem, solver = RUNS["pda"]
     state = pdajax.load(FOLDER / "state.npz", like=released.begin(problem, solver).state)
@@ -104,7 +172,7 @@ def test_a_pickled_estimator_predicts_as_it_did_and_fits_again(name, target, met
     assert model.fit(x, y).score(x, y) > 0.9
 
 
-@pytest.mark.parametrize("interface", INTERFACES, ids=["1", "2"])
+@pytest.mark.parametrize("interface", INTERFACES, ids=["1", "2", "3"])
 def test_every_signature_takes_the_calls_that_it_took(interface):
     now = released.interface()["signatures"]
     for name, before in interface["signatures"].items():
