@@ -19,7 +19,7 @@ import pandas as pd
 import pytest
 
 import pdajax
-from pdajax._cli import certificates, config, run
+from pdajax._cli import cache, certificates, config, run
 from pdajax._cli.advice import describe_noise, remedies
 from pdajax._cli.build import make_solver
 from pdajax._cli.main import main
@@ -191,12 +191,47 @@ assert jax.config.values["jax_compilation_cache_dir"] is None
 """
 
 
-@pytest.mark.parametrize("is_off", [False, True])
-def test_compiled_programs_are_kept_in_the_users_cache(is_off, tmp_path):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
-    environment |= {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path), "PDAJAX_NO_CACHE": "1" * is_off}
-    subprocess.run([sys.executable, "-c", SLOW_TO_COMPILE], env=environment, check=True)
-    assert any(tmp_path.rglob("pdajax/jit*")) != is_off
+def compile_with_cache(home, **variables):
+    """What a fresh process writes to standard error."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("JAX_", "PDAJAX_"))}
+    environment |= {"XDG_CACHE_HOME": str(home), "HOME": str(home)} | variables
+    command = [sys.executable, "-c", SLOW_TO_COMPILE]
+    return subprocess.run(command, env=environment, check=True, capture_output=True, text=True).stderr
+
+
+def test_compiled_programs_are_kept_in_the_users_cache_which_recovers_from_a_killed_write(tmp_path):
+    compile_with_cache(tmp_path)
+    entry = next(tmp_path.rglob("pdajax/jit__lambda*-cache"))
+    entry.write_bytes(entry.read_bytes()[:10])
+    entry.with_name(entry.name.replace("-cache", "-atime")).unlink()
+    (other := entry.with_name("jit_other-cache")).touch()
+    assert "cache" not in compile_with_cache(tmp_path) and not other.exists()
+    assert entry.stat().st_size > 1000 and entry.with_name(entry.name.replace("-cache", "-atime")).exists()
+
+
+def test_the_cache_can_be_turned_off(tmp_path):
+    compile_with_cache(tmp_path, PDAJAX_NO_CACHE="1")
+    assert not any(tmp_path.rglob("pdajax"))
+
+
+@pytest.mark.parametrize(
+    ("mode", "is_ours", "is_used"),
+    [(0o755, True, True), (0o770, True, False), (0o1707, True, False), (0o755, False, False)],
+)
+def test_a_cache_that_others_can_write_to_is_not_used(mode, is_ours, is_used, tmp_path, monkeypatch, capsys):
+    (folder := tmp_path / "pdajax").mkdir()
+    folder.chmod(mode)
+    monkeypatch.setattr(cache.platformdirs, "user_cache_path", lambda name: folder)
+    monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + (not is_ours))
+    monkeypatch.delenv("PDAJAX_NO_CACHE", raising=False)
+    usual = jax.config.values["jax_compilation_cache_dir"]
+    jax.config.update("jax_compilation_cache_dir", None)
+    try:
+        with cache.kept_programs():
+            assert jax.config.values["jax_compilation_cache_dir"] == (str(folder) if is_used else None)
+    finally:
+        jax.config.update("jax_compilation_cache_dir", usual)
+    assert ("Others can write" in capsys.readouterr().err) != is_used
 
 
 def test_a_signal_stops_compiled_code_and_clears_a_save_in_progress():
