@@ -299,6 +299,13 @@ def test_predict_answers_each_row_of_cells(lines, count, project, capsys):
     assert len(predictions(capsys, "runs/r", "new.csv")) == count
 
 
+def test_predict_finds_the_header_under_a_title(project, capsys):
+    Path("new.csv").write_bytes(b"Shops,to,let,in,2024\narea\n\n" + Path("shops.csv").read_bytes())
+    pd.testing.assert_frame_equal(predictions(capsys, "runs/r", "new.csv"), predictions(capsys, "runs/r"))
+    edit("new.csv", "town", "city")
+    assert_refused(capsys, "no column 'town': the header has 'area', 'floors', 'city'", "predict", "runs/r", "new.csv")
+
+
 def test_predict_takes_another_locales_file_and_guesses_no_mark(project, capsys):
     pd.read_csv("shops.csv", dtype={"kind": str}).to_csv("new.csv", sep=";", decimal=",", index=False)
     pd.testing.assert_frame_equal(predictions(capsys, "runs/r", "new.csv"), predictions(capsys, "runs/r"))

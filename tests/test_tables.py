@@ -43,6 +43,40 @@ def test_the_same_rows(name, load):
     assert load(SAME[name]).fingerprint == load(TEXT).fingerprint
 
 
+TITLES = {
+    "a title": "Shops\n\n",
+    "padded by a spreadsheet": "Shops,,,,\n,,,,\n",
+    "the target's name": "Rent\n",
+    "the target's name, padded": "rent,,,,\n",
+    "keys and values": "Target,rent\nExported,2024-01-31\n",
+    "groups of columns": "Size,,Place,,Money\n",
+    "other separators": "Shops; all|any\tsize, a, b, c, d, e, f\n",
+    "on two lines": '"Shops\nof 2024"\n',
+    "comments": "# Shops\n# by rent\n",
+}
+
+
+@pytest.mark.parametrize("sep", ",;\t")
+@pytest.mark.parametrize("name", TITLES)
+def test_the_header_is_the_first_line_with_the_wanted_names(name, sep, load):
+    dataset, lines = load((TITLES[name] + TEXT).replace(",", sep)), TITLES[name].count("\n")
+    assert dataset.fingerprint == load(TEXT).fingerprint and said(dataset, f"Skipped {lines} line(s) above the header")
+
+
+def test_rows_under_a_title_keep_their_numbers_and_their_decimal_mark(load):
+    assert load("Shops, 2024\n" + SAME["decimal commas"]).fingerprint == load(TEXT).fingerprint
+    assert load("a\nb\n" + TEXT, skip_rows=1).fingerprint == load(TEXT).fingerprint
+    with pytest.raises(ValueError, match="Column 'area', row 7: 'tbd'"):
+        load("Shops\n\n" + with_cells(area="tbd").to_csv(index=False))
+
+
+@pytest.mark.parametrize("content", [TEXT, BODY, "Shops\n" + TEXT, SAME["index column"]], ids=range(4))
+@pytest.mark.parametrize("cell", ["small", "3"])
+def test_a_row_that_holds_the_targets_name_is_no_header(content, cell, load):
+    with pytest.raises(ValueError, match=f"no column '{cell}'"):
+        load(content, target=cell)
+
+
 def test_empty_rows_are_reported(load):
     dataset = load(TEXT.replace("\n", "\n\n,,,,\n", 1))
     assert dataset.fingerprint == load(TEXT).fingerprint and said(dataset, "Skipped 2 empty row(s)")
@@ -54,11 +88,10 @@ def test_empty_rows_are_reported(load):
         (TEXT.replace(",", "~"), "--sep", {"sep": "~"}),
         (TEXT.encode("cp1252"), "--encoding", {"encoding": "cp1252"}),
         (TEXT.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
-        ("Shops\n\n" + TEXT, "--skip-rows", {"skip_rows": 2}),
-        ("Shops,,,,\n" + TEXT, "--skip-rows", {"skip_rows": 1}),
+        ("Shops,of,the,year,2024\n" + TEXT, "--skip-rows", {"skip_rows": 1}),
         (BODY, "--no-header", {"header": False, "target": "5"}),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_the_message_names_the_option_that_fixes_it(content, flag, options, load):
     with pytest.raises(ValueError, match=flag):

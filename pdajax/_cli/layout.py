@@ -6,7 +6,7 @@ import io
 import itertools
 import re
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -50,6 +50,7 @@ class Layout:
     sep: str
     decimal: str | None  # if the first rows settle it
     names: list[str]  # one for each cell of a row, and empty for a column that has none
+    title_lines: int  # that were passed over in looking for the header
     lines_above: int  # before the first row of data
     first_row: int  # its number in a spreadsheet
 
@@ -79,6 +80,33 @@ def _separator(given: str | None, lines: list[str]) -> str:
     return sep
 
 
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _may_head(rows: list[list[str]], place: int) -> bool:
+    """A single name might also be a word of a title, which is narrower than the rows, or a cell of one of many rows."""
+    header, filled = rows[place], _filled(rows[place])
+    below = [count for count in map(_filled, rows[place + 1 :]) if count]
+    is_narrow = 2 * filled <= statistics.median(below or [0])
+    return not is_narrow and not any(len(row) == len(header) and _filled(row) >= filled for row in rows[:place])
+
+
+def _title_lines(lines: list[str], given_sep: str | None, wanted: Collection[str]) -> int:
+    """How many lines stand above the first row with the most of the `wanted` names. An error will name any others."""
+    names, found = set(map(loose, wanted)), []
+    for sep in SEPARATORS if given_sep is None else _separator(given_sep, lines):
+        rows, start = _first_rows(lines, sep), 0
+        for place, cells in enumerate(rows):
+            count = len(names.intersection(map(loose, cells)))
+            if count > 1 or (count and _may_head(rows, place)):
+                found.append((-count, _filled(cells) == 1, start))  # a wrong separator leaves a line in one piece
+                if count == len(names):
+                    break
+            start += 1 + "".join(cells).count("\n")
+    return min(found)[-1] if found else 0
+
+
 def _are_row_names(rows: list[list[str]], sep: str, is_quoted: bool) -> bool:
     """R quotes its row names. Bare ones are words or a count, and nothing else may explain the extra cell."""
     firsts = [row[0] for row in rows]
@@ -99,7 +127,7 @@ def _names(header: list[str], rows: list[list[str]], may_be_row_names: bool) -> 
 
 
 def _first_lines(text: Text, data: Data) -> tuple[list[str], int, str | None]:
-    """Those from the header on, how many stand above it, and the separator if Excel's line gives one."""
+    """Those from the first with any text on, how many stand above it, and the separator if Excel's line gives one."""
     with text.opened(data.skip_rows) as file:
         written = ((count, line) for count, line in enumerate(file, data.skip_rows) if line.strip())
         lines_above, first = next(written, (0, ""))
@@ -121,10 +149,12 @@ def _first_decimal(names: list[str], rows: list[list[str]], data: Data) -> str |
     return settled_mark([cells[cells.str.fullmatch(BARE_NUMBER)]])
 
 
-def find_layout(text: Text, data: Data, *, is_checked_later: bool) -> Layout:
+def find_layout(text: Text, data: Data, wanted: Collection[str], *, is_checked_later: bool) -> Layout:
     """With no header, the columns are named 1, 2, 3, … A reading that `is_checked_later` need give no proof."""
     csv.field_size_limit(LONGEST_CELL)
     lines, lines_above, told = _first_lines(text, data)
+    title_lines = _title_lines(lines, data.sep or told, wanted) if data.header else 0
+    lines, lines_above = lines[title_lines:], lines_above + title_lines
     sep = _separator(data.sep or told, lines)
     header, *rows = _first_rows(lines, sep)
     first_row = lines_above + 1 + data.header - (told is not None)
@@ -139,4 +169,6 @@ def find_layout(text: Text, data: Data, *, is_checked_later: bool) -> Layout:
         names, rows = [str(j + 1) for j in range(len(header))], [header, *rows]
     check_shape(str(text.path), max(map(text.content.count, (b"\n", b"\r"))) - lines_above, len(names))
     decimal = _first_decimal(names, rows, data)
-    return Layout(sep=sep, decimal=decimal, names=names, lines_above=lines_above, first_row=first_row)
+    return Layout(
+        sep=sep, decimal=decimal, names=names, title_lines=title_lines, lines_above=lines_above, first_row=first_row
+    )

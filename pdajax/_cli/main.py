@@ -19,7 +19,9 @@ def _file_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--date-order", metavar="ORDER", help="dmy, mdy or ymd, for dates such as 01/02/2024")
     parser.add_argument("--missing", action="append", metavar="VALUE", help="a code for no value; may be repeated")
     parser.add_argument("--encoding", help="a CSV's encoding, if not UTF-8")
-    parser.add_argument("--skip-rows", type=int, metavar="N", help="the number of lines above the header")
+    parser.add_argument(
+        "--skip-rows", type=int, metavar="N", help="the number of lines above the header; found by default"
+    )
     parser.add_argument(
         "--no-header", dest="header", action="store_false", default=None, help="name the columns 1, 2, 3 and so on"
     )

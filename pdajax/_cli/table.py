@@ -37,6 +37,11 @@ class Wanted:
     is_checked_later: bool = False  # against a run's fingerprint
     decimal_is_for: str | None = None  # a separator. A file with another came from elsewhere, and shows its own mark
 
+    @property
+    def names(self) -> list[str]:
+        """All that the header must have."""
+        return [*self.as_written, *self.parsed, *(self.rest_but or ())]
+
 
 class Read(NamedTuple):
     cells: pd.DataFrame
@@ -52,7 +57,7 @@ def _select(header: list[str], wanted: Wanted, hint: str = "") -> dict[int, str]
     counts = Counter(filter(None, header))
     if twice := [name for name, count in counts.items() if count > 1]:
         raise ValueError(f"There are two columns named {twice[0]!r}: rename one. {hint}")
-    if absent := [repr(name) for name in [*named, *(wanted.rest_but or ())] if match(name) == UNKNOWN]:
+    if absent := [repr(name) for name in wanted.names if match(name) == UNKNOWN]:
         found = abridged([repr(name[:60]) for name in counts]) or "no names"
         raise ValueError(f"There is no column {abridged(absent)}: the header has {found}. {hint}")
     chosen: dict[int, str] = {}
@@ -70,13 +75,14 @@ def _take(cells: pd.DataFrame, chosen: dict[int, str]) -> pd.DataFrame:
 
 
 def _read_csv(text: Text, data: Data, wanted: Wanted, source: Source) -> Read:
-    layout, name = find_layout(text, data, is_checked_later=wanted.is_checked_later), text.path.name
+    layout, name = find_layout(text, data, wanted.names, is_checked_later=wanted.is_checked_later), text.path.name
     given = data.decimal if wanted.decimal_is_for in (None, layout.sep) else None
     layout = replace(layout, decimal=given or layout.decimal)
     chosen = _select(layout.names, wanted, LAYOUT_HINT)
     as_written = {j for j, column in chosen.items() if column in wanted.as_written}
     cells, empty_rows = read_cells(text, layout, used=chosen, as_written=as_written, every_row=wanted.every_row)
-    notes = [f"Skipped {empty_rows} empty row(s) of {name}."] if empty_rows else []
+    notes = [f"Skipped {layout.title_lines} line(s) above the header of {name}."] if layout.title_lines else []
+    notes += [f"Skipped {empty_rows} empty row(s) of {name}."] if empty_rows else []
     nameless = [j for j, column in enumerate(layout.names) if not column and cells[j].notna().any()]
     notes += [f"Ignored column {j + 1} of {name}, which has no name." for j in nameless]
     source = replace(source, decimal=layout.decimal, points_are_usual=layout.sep == ",")
