@@ -24,6 +24,7 @@ from pdajax._tabular.cells import Advice, Source, judge, parse
 from pdajax._tabular.columns import fit_columns
 from pdajax._tabular.encoding import Targets, describe_unfamiliar, encode, encoded_blocks, readings_of
 from pdajax._tabular.frames import as_pandas, holds_containers, in_numpy_floats
+from pdajax._tabular.frequency import MIN_FREQUENCY
 from pdajax._tabular.host import outputs_on_host
 from pdajax._tabular.model import NUM_STEPS, TOLERANCE, Model
 from pdajax._tabular.nested import settings_of, with_setting
@@ -90,8 +91,9 @@ def _counted_rows(table: pd.DataFrame, y: np.ndarray, sample_weight: Any) -> tup
 
 
 class _MeanField(BaseEstimator):
-    # For the pickles of release 0.1, which lack these.
+    # For the pickles of earlier releases, which lack these.
     tolerance: float | None = TOLERANCE
+    min_frequency: int = MIN_FREQUENCY
     _decimal: str | None = None
     _knows_dates = False
 
@@ -105,6 +107,7 @@ class _MeanField(BaseEstimator):
         lambda1: float | None = None,
         lambda2: float | None = None,
         scale: float = Model.scale,
+        min_frequency: int = MIN_FREQUENCY,
         random_state: Any = None,
     ) -> None:
         """
@@ -119,6 +122,8 @@ class _MeanField(BaseEstimator):
             lambda2: The weight of the negative entropy. `None` is `lambda1/50`.
             scale: The bound on a neuron's output, and so on standardised predictions and on logits. With `K`
                 targets, or `K` classes and more than two, it is multiplied by `√K`.
+            min_frequency: The rows that a level of a text column needs for an input of its own. Rarer levels share
+                one, and their names are not kept.
             random_state: An integer, a NumPy `RandomState`, or `None`.
         """
         self.solver = solver
@@ -128,6 +133,7 @@ class _MeanField(BaseEstimator):
         self.lambda1 = lambda1
         self.lambda2 = lambda2
         self.scale = scale
+        self.min_frequency = min_frequency
         self.random_state = random_state
 
     def __sklearn_tags__(self) -> Tags:
@@ -176,13 +182,15 @@ class _MeanField(BaseEstimator):
         return X.infer_objects().set_axis(getattr(self, "feature_names_in_", range(X.shape[1])), axis=1)
 
     def _fit(self, table: pd.DataFrame, y: np.ndarray, weights: Any, targets: Targets) -> Self:
+        if not isinstance(self.min_frequency, int | np.integer) or self.min_frequency < 1:
+            raise ValueError(f"min_frequency must be a whole number of rows, 1 or more; got {self.min_frequency!r}.")
         nested = [name for name, cells in table.items() if holds_containers(cells)]
         _warn([f"Left out column {name!r}: it holds lists or the like, not single values." for name in nested])
         source = Source(advice=_ADVICE, points_are_usual=True)
         readings = {name: judge(cells, source) for name, cells in table.items() if name not in nested}
         source = source.with_decimal(table, readings)
         table = parse(table, readings, source, training=True)
-        self._columns, notes = fit_columns(table, readings, source, weights=weights)
+        self._columns, notes = fit_columns(table, readings, y, source, self.min_frequency, weights)
         self._targets, self._decimal, self._knows_dates = targets, source.decimal, True
         _warn(notes)
         self.solution_ = self._solved(encode(self._columns, table), targets.encode(y), weights)
@@ -273,6 +281,7 @@ class MeanFieldClassifier(ClassifierMixin, _MeanField):
         lambda1: float | None = None,
         lambda2: float | None = None,
         scale: float = Model.scale,
+        min_frequency: int = MIN_FREQUENCY,
         random_state: Any = None,
         class_weight: Any = None,
     ) -> None:
@@ -290,6 +299,7 @@ class MeanFieldClassifier(ClassifierMixin, _MeanField):
             lambda1=lambda1,
             lambda2=lambda2,
             scale=scale,
+            min_frequency=min_frequency,
             random_state=random_state,
         )
         self.class_weight = class_weight

@@ -259,6 +259,42 @@ def test_a_model_is_shared_without_anything_about_a_row(project, capsys):
     assert_refused(capsys, "has lost its checkpoint.npz", "run", "--resume", "runs/r")
 
 
+def test_the_files_to_share_hold_no_path_and_no_single_cell(project, capsys):
+    (private := project / "patients of Dr Who").mkdir()
+    table = pd.read_csv("shops.csv", dtype={"kind": str}).replace({"town": {"Graz": "Bern"}})
+    table.loc[3, "town"] = "Ann Roe 555-0101"
+    table.to_csv(private / "secret.csv", index=False)
+    assert main(["run", "c.toml", "--data", str(private / "secret.csv"), "--target", "rent", "--out", "r"]) == 0
+    assert 3 in pdajax.load("r/rows.npz")["train"] and main(["run", "--resume", "r"]) == 0
+    shared = b"".join(Path("r", name).read_bytes() for name in (files.CONFIG, files.MODEL, files.NETWORK))
+    for secret in "Ann", "555-0101", "Dr Who", "secret", "c.toml", *project.parts[-2:], str(Path.home()):
+        assert secret.encode() not in shared
+    table.replace({"town": {"Ann Roe 555-0101": "Ulm"}}).to_csv("new.csv", index=False)
+    pd.testing.assert_frame_equal(predictions(capsys, "r", "new.csv"), predictions(capsys, "r", private / "secret.csv"))
+
+
+def test_a_runs_own_config_starts_a_new_run_on_its_data(project, capsys):
+    assert main(["run", "runs/r/config.toml", "--out", "again"]) == 0
+    pd.testing.assert_frame_equal(predictions(capsys, "again"), predictions(capsys, "runs/r"))
+    Path("runs/r/source.json").write_text("[]")
+    assert_refused(capsys, "source.json is damaged", "run", "--resume", "runs/r")
+    Path("runs/r/source.json").unlink()
+    assert_refused(capsys, "--data", "run", "runs/r/config.toml")
+    assert_refused(capsys, "--data", "run", "--resume", "runs/r")
+    assert main(["run", "--resume", "runs/r", "--data", "shops.csv"]) == main(["run", "--resume", "runs/r"]) == 0
+
+
+def test_a_folder_of_format_3_finds_its_data_by_the_path_in_its_record_and_then_keeps_that_apart(tmp_path, capsys):
+    folder, table = shutil.copytree(DATA / "release-3/run-rent", tmp_path / "r"), DATA / "release-3/leases.csv"
+    edit(folder / files.MODEL, "/tmp/project/tests/data/release-3/leases.csv", str(table))
+    before = predictions(capsys, folder, table)
+    for _ in range(2):
+        assert main(["run", "--resume", str(folder)]) == 0
+        record = (folder / files.MODEL).read_text(encoding="utf-8")
+        assert '"format": 4' in record and "leases" not in record
+    pd.testing.assert_frame_equal(predictions(capsys, folder, table), before)
+
+
 def test_a_checkpoint_that_is_open_elsewhere_does_not_stop_the_run(project, capsys, monkeypatch):
     def as_on_windows(draft, path):
         if path.name == files.CHECKPOINT and next(tries) < 8:

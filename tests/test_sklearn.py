@@ -105,6 +105,24 @@ def test_what_training_never_met_has_no_effect_and_warns():
     np.testing.assert_allclose(found, Y.mean() + Y.std(ddof=0) * model.solution_.predict(np.zeros((1, 4))), rtol=1e-5)
 
 
+def test_a_pickle_names_no_infrequent_level_however_heavy_its_row():
+    x = FRAME.assign(grade=["Ann Roe 555-0101", "Bo Lind", *["a", "b"] * 19])
+    with pytest.warns(UserWarning, match="'grade': pooled 2 infrequent"):
+        saved = pickle.dumps(fit(x, sample_weight=[100] + [1] * 39))
+    assert b"Ann Roe" not in saved and b"Bo Lind" not in saved
+    with pytest.warns(UserWarning, match="counts as infrequent"):
+        ann, bo, new, a = pickle.loads(saved).predict(pd.DataFrame({"size": 9, "grade": [*x.grade[:2], "new", "a"]}))
+    assert ann == pytest.approx(bo) == new and abs(ann - a) > 0.01
+
+
+def test_min_frequency_is_a_count_of_rows():
+    x = FRAME.assign(grade=["c", *["a", "b"] * 19, "a"])
+    assert fit().set_params(min_frequency=1).fit(x, Y)._columns[1]["levels"] == ["a", "b", "c"]
+    for bad in 0, 0.1, None:
+        with pytest.raises(ValueError, match="min_frequency must be a whole number of rows"):
+            MeanFieldClassifier(min_frequency=bad).fit(x, Y > 4)
+
+
 def test_a_gap_is_learnt_from_and_ids_are_left_out():
     is_gap = FRAME.grade == 1
     x = pd.DataFrame({"a": FRAME["size"].mask(is_gap), "b": ["x", None] * 20, "name": [f"n{i}" for i in range(40)]})

@@ -52,7 +52,7 @@ def test_the_test_rows_inputs_change_nothing_that_is_learnt(load):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_every_class_has_a_training_row(seed, load):
-    dataset = load(TABLE.assign(rent=[*"abcd", *["e", "f"] * (SIZE // 2 - 2)]), seed=seed)
+    dataset = load(TABLE.assign(rent=[*"abcd", *["e", "f"] * (SIZE // 2 - 2)]), seed=seed, min_frequency=1)
     assert len(np.unique(dataset.train.y)) == len(dataset.classes) == 6 and len(dataset.test.y) == SIZE / 4
 
 

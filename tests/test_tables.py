@@ -138,7 +138,9 @@ def test_ids_and_free_text_are_left_out(load):
 def test_letter_case_is_ignored_where_only_one_thing_can_be_meant(load):
     dataset = load(TEXT.replace("Bern", "bern", 1))
     assert dataset.fingerprint == load(TEXT).fingerprint and said(dataset, "'bern' as 'Bern' in 1 row(s)")
-    assert len(column(load(TEXT.replace("Bern", "bern", 1), text=["town"]), "town")["levels"]) == 4
+    apart = load(TEXT.replace("Bern", "bern", 1), text=["town"])
+    towns = np.concatenate([apart.train.x, apart.test.x])[:, 2:6]
+    assert np.count_nonzero(towns, axis=0).tolist() == [*(TABLE.town.value_counts().sort_index() - [1, 0, 0]), 1]
     both = TABLE.rename(columns={"rent": "RENT", "area": "Rent"})
     assert load(both, target="Rent").targets.mean < TABLE.area.max()
     with pytest.raises(ValueError, match="no column 'rent'"):

@@ -1,11 +1,9 @@
 """The keys of a config file: their types, defaults and checks."""
 
 import argparse
-import contextlib
 import difflib
 import io
 import json
-import os
 import re
 import reprlib
 import sys
@@ -21,6 +19,7 @@ import pdajax
 from pdajax._base.limits import CONFIG_BYTES, MEMBERS, read_bytes
 from pdajax._io.atomic import is_stream
 from pdajax._tabular.dates import ORDERS
+from pdajax._tabular.frequency import MIN_FREQUENCY
 from pdajax._tabular.model import ACTIVATIONS, NEURONS, NUM_STEPS, TOLERANCE, Model
 
 SOLVERS = {
@@ -64,6 +63,7 @@ class Data:
     task: str | None = None
     test_fraction: float = 0.25
     validation_fraction: float = 0.25
+    min_frequency: int = MIN_FREQUENCY
     drop: list[str] | None = None
     text: list[str] | None = None
     missing: list[str] | None = None
@@ -215,14 +215,6 @@ def with_options(data: Data, options: argparse.Namespace) -> Data:
     if "missing" in named:
         named["missing"] = [*(data.missing or ()), *named["missing"]]
     return parse(Data, given(data) | named, "data.")
-
-
-def relative_to(folder: Path, config: Config) -> Config:
-    """The config as it is to be saved in `folder`, so that the folder and the data can move together."""
-    if config.data.file is not None:
-        with contextlib.suppress(ValueError):  # on Windows no relative path leads to another drive
-            return replace(config, data=replace(config.data, file=os.path.relpath(config.data.file, folder.resolve())))
-    return config
 
 
 def _toml_value(value: Any) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,9 +15,10 @@ from pdajax._cli.table import Read, Wanted, read_table
 from pdajax._cli.target import class_indices, find_classes, is_quantity
 from pdajax._cli.totals import summary_rows
 from pdajax._tabular.cells import Reading, Source, Table, judge, parse
-from pdajax._tabular.columns import fit_columns, reason_to_leave_out
+from pdajax._tabular.columns import fit_columns, usable
 from pdajax._tabular.encoding import Column, Targets, check_encoded_size, encode, readings_of
-from pdajax._tabular.levels import abridged, group_spellings, level_codes, loose
+from pdajax._tabular.frequency import comparable, counted_rows
+from pdajax._tabular.levels import abridged, loose
 from pdajax._tabular.split import copies, encoded_copies, hold_out, shuffled
 
 LEAST_ROWS = 8  # so that the default split tests on two, the fewest that give an R²
@@ -133,26 +134,48 @@ def _rows_with_a_target(y: np.ndarray, cells: pd.Series) -> tuple[np.ndarray, li
     return rows, [f"Skipped {len(missing)} row(s) whose {cells.name!r} is missing, the first being row {missing[0]}."]
 
 
-def _comparable(cells: pd.Series, how: Reading) -> np.ndarray:
-    """Numbers that are equal where the cells mean the same."""
-    return level_codes(cells, list(group_spellings(cells))) if how.kind == "text" else cells.to_numpy()
+def _rows_of(table: Table, names: Iterable[Hashable], rows: np.ndarray) -> Table:
+    return {name: table[name].iloc[rows] for name in names}
+
+
+def _lone_classes(table: Table, readings: dict[Hashable, Reading], y: np.ndarray, min_frequency: int) -> np.ndarray:
+    """Which rows have a class of their own, but for a few copies. It can't be both learnt and tested."""
+    rows = np.flatnonzero(~np.isnan(y))
+    labels = y[rows].astype(int)
+    if not (is_rare := np.bincount(labels) < min_frequency).any():
+        return np.zeros(len(y), bool)
+    inputs = usable(table, readings, rows)
+    records = np.bincount(labels, counted_rows(_rows_of(table, inputs, rows), inputs, y[rows]))
+    return np.isin(y, np.flatnonzero(is_rare & (records == 1)))
+
+
+def _without_lone_classes(
+    classes: list[str], y: np.ndarray, is_lone: np.ndarray, cells: pd.Series
+) -> tuple[list[str], np.ndarray, list[str]]:
+    """The other classes, each row's index among them, and a note. A lone label is one row's cell, so it is not kept."""
+    if not is_lone.any():
+        return classes, y, []
+    lone = (
+        f"{is_lone.sum()} row(s) whose {cells.name!r} no other row has, the first being row {cells.index[is_lone][0]}"
+    )
+    kept = np.unique(y[~is_lone & ~np.isnan(y)])
+    if len(kept) < 2:
+        raise ValueError(
+            f"Without the {lone}, fewer than two classes are left. To keep them, set data.min_frequency = 1."
+        )
+    indices = np.where(np.isin(y, kept), np.searchsorted(kept, y), np.nan)
+    return [classes[int(k)] for k in kept], indices, [f"Skipped {lone}."]
 
 
 def _held_out(
     config: Config, table: Table, inputs: dict[Hashable, Reading], y: np.ndarray, rows: np.ndarray, *, classes: bool
 ) -> list[np.ndarray]:
     """Rows are copies if they differ only in columns that are left out, and the training rows say which those are."""
-
-    def used_with(rows: np.ndarray, among: dict[Hashable, Reading]) -> dict[Hashable, Reading]:
-        return {
-            name: how for name, how in among.items() if not reason_to_leave_out(name, how.kind, table[name].iloc[rows])
-        }
-
-    used = used_with(rows, inputs)
+    used = usable(table, inputs, rows)
     while True:
-        groups = copies([y[rows], *(_comparable(table[name].iloc[rows], how) for name, how in used.items())])
+        groups = copies([y[rows], *(comparable(table[name].iloc[rows], how) for name, how in used.items())])
         parts = hold_out(groups, config.data.test_fraction, config.seed, y[rows] if classes else None)
-        if (still_used := used_with(rows[parts[0]], used)) == used:
+        if (still_used := usable(table, used, rows[parts[0]])) == used:
             return [rows[part] for part in parts]
         used = still_used
 
@@ -163,7 +186,7 @@ def _encoded(
     """`parts` are the training rows and the test rows of the parsed `table`."""
 
     def rows(part: np.ndarray) -> Rows:
-        taken = {column["name"]: table[column["name"]].iloc[part] for column in encoding.columns}
+        taken = _rows_of(table, (column["name"] for column in encoding.columns), part)
         return Rows(encode(encoding.columns, taken), encoding.targets.encode(y[part]))
 
     check_encoded_size(encoding.columns, sum(map(len, parts)))
@@ -191,8 +214,15 @@ def load_dataset(config: Config) -> Dataset:
 
     y = _target_values(table, labels, classes)
     rows, skipped = _rows_with_a_target(y, labels)
+    if classes:
+        classes, y, lone = _without_lone_classes(
+            classes, y, _lone_classes(table, readings, y, data.min_frequency), labels
+        )
+        rows, skipped = _rows_with_a_target(y, labels)[0], skipped + lone
     train, test = _held_out(config, table, readings, y, rows, classes=bool(classes))
-    columns, losses = fit_columns(table, readings, found.source, train)
+    columns, losses = fit_columns(
+        _rows_of(table, readings, train), readings, y[train], found.source, data.min_frequency
+    )
     targets = Targets.of_classes(len(classes), len(train)) if classes else Targets.of_regression(y[train])
     encoding = Encoding(
         columns=columns, target=target, classes=classes, targets=targets, target_unit=how.unit * is_regression

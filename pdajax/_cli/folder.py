@@ -18,10 +18,11 @@ from pdajax._cli.terminal import warn
 from pdajax._io.atomic import InUse, atomic_write, drafted, naming, remove_drafts
 
 CONFIG, MODEL, NETWORK, CHECKPOINT, ROWS = "config.toml", "model.json", "network.npz", "checkpoint.npz", "rows.npz"
-METRICS, CURVES = "metrics.json", "curves.png"
+SOURCE, METRICS, CURVES = "source.json", "metrics.json", "curves.png"
 SWEEP_FILES = SWEEP_SCORES, SWEEP_TABLE, SWEEP_MAP = "sweep.npz", "sweep.csv", "sweep.png"
-FILES = MODEL, CONFIG, NETWORK, CHECKPOINT, ROWS, METRICS, CURVES, *SWEEP_FILES
+FILES = MODEL, CONFIG, NETWORK, CHECKPOINT, ROWS, SOURCE, METRICS, CURVES, *SWEEP_FILES
 LOCK = ".lock"
+DAMAGE = ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError  # in using bad JSON
 
 
 def names(*, sweep: bool) -> set[str]:

@@ -20,7 +20,9 @@ def _describe_levels(column: Column, cells: pd.Series) -> str:
     shown = [repr(level[:40]) for level in levels if level is not None]
     if None in levels:
         shown.insert(0, f"missing in {np.sum(level_codes(cells, levels) == levels.index(None))} row(s)")
-    return f"Column {name!r} is text, one-hot encoded in {len(levels)} levels: {abridged(shown)}."
+    if column.get("infrequent"):
+        shown.append("the infrequent ones")
+    return f"Column {name!r} is text, one-hot encoded in {len(shown)} levels: {abridged(shown)}."
 
 
 def _describe_dates(column: Column) -> str:

@@ -59,7 +59,7 @@ def main(options: argparse.Namespace) -> int:
     config = read(folder / files.CONFIG)
     record = records.read(folder, config)
     if out is not None:
-        guard.check_file(out, folder, [options.file, config.data.file, record.data_file], options.overwrite)
+        guard.check_file(out, folder, [options.file, config.data.file, *records.data_paths(folder)], options.overwrite)
     saved, encoding = _network(folder, record.stamp), record.encoding
     status, steps = pdajax.Status(int(saved["status"])), int(saved["step"])
     if status == pdajax.Status.DIVERGED:

@@ -8,14 +8,14 @@ from typing import Any
 
 from pdajax._base.limits import FILE_BYTES, read_bytes
 from pdajax._cli import folder as files
+from pdajax._cli import source
 from pdajax._cli.config import Config, given, parse
 from pdajax._cli.dataset import Dataset, Encoding
 from pdajax._tabular.encoding import Targets
 from pdajax._tabular.levels import matcher
 from pdajax._tabular.model import Model
 
-DAMAGE = ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError
-FORMAT = 3
+FORMAT = 4
 # These say how long a run goes on and where it finds its rows, and not what it computes.
 FREE_KEYS = frozenset(
     ["checkpoint_every", "memory_mb", "certify", "certify_steps", "solver.num_steps", "solver.tolerance"]
@@ -29,7 +29,6 @@ class Record:
     network: Model
     fingerprint: str  # of the encoded rows
     settings: dict[str, Any]  # the config's keys but for the free ones
-    data_file: str | None  # its absolute path, for a folder that is moved without it
     sep: str | None  # the data file's separator
     has_rows: bool  # whether `rows.npz` records the split
     stamp: str  # which the run's checkpoints carry too
@@ -50,7 +49,6 @@ def begin(config: Config, dataset: Dataset) -> Record:
         network=config.model,
         fingerprint=dataset.fingerprint,
         settings=_settings(config),
-        data_file=config.data.file,
         sep=dataset.sep,
         has_rows=True,
         stamp=hashlib.sha256(identity.encode()).hexdigest(),
@@ -65,7 +63,7 @@ def write(folder: Path, record: Record) -> None:
 def _from_format_1(entries: dict[str, Any], config: Config) -> dict[str, Any]:
     """Format 1 stamped nothing, and of the settings kept only the network's, after a sweep with the winner's values."""
     network = {f"model.{key}": value for key, value in entries["network"].items() if key not in given(config.sweep)}
-    return entries | {"settings": _settings(config) | network, "data_file": config.data.file, "stamp": ""}
+    return entries | {"settings": _settings(config) | network, "stamp": ""}
 
 
 def _from_format_2(entries: dict[str, Any], config: Config) -> dict[str, Any]:
@@ -85,11 +83,20 @@ def files_of(folder: Path) -> set[str]:
             return set()
         version = int(entries["format"])
         swept = [value for key, value in entries.get("settings", {}).items() if key.startswith("sweep.")]
-    except DAMAGE:
+    except files.DAMAGE:
         return set()
     names = files.names(sweep=any(swept) if swept else (folder / files.SWEEP_SCORES).exists())
-    is_written = {files.NETWORK: version >= 3, files.ROWS: entries.get("has_rows")}
+    is_written = {files.NETWORK: version >= 3, files.SOURCE: version >= 4, files.ROWS: entries.get("has_rows")}
     return {name for name in names if is_written.get(name, True)}
+
+
+def data_paths(folder: Path) -> list[str]:
+    """Where the run in a folder last found its data. Formats 2 and 3 kept that in `model.json` itself."""
+    ours = files_of(folder)
+    if files.SOURCE in ours:
+        return source.read(folder)
+    path = _entries(folder).get("data_file") if ours else None
+    return [path] if isinstance(path, str) else []
 
 
 def _check_types(encoding: Encoding) -> None:
@@ -111,14 +118,14 @@ def read(folder: Path, config: Config) -> Record:
     try:
         entries = _entries(folder)
         if (version := int(entries["format"])) <= FORMAT:
-            for migration in (_from_format_1, _from_format_2)[version - 1 :]:
+            for migration in (_from_format_1, _from_format_2)[version - 1 :]:  # format 4 only adds flags to columns
                 entries = migration(entries, config)
             network = {key: value for key, value in entries["network"].items() if value is not None}
             entries |= {"targets": Targets(**entries["targets"]), "network": parse(Model, network, "model.")}
             entries["encoding"] = Encoding(**{entry.name: entries[entry.name] for entry in fields(Encoding)})
             _check_types(entries["encoding"])
             return Record(**{entry.name: entries[entry.name] for entry in fields(Record)})
-    except DAMAGE as error:
+    except files.DAMAGE as error:
         raise ValueError(f"{path} is damaged: {error!r}") from None
     raise ValueError(f"{path} has format version {version}, newer than this release's {FORMAT}: upgrade pdajax.")
 

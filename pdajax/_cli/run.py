@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,11 +11,11 @@ from pathlib import Path
 import pdajax
 from pdajax._base.limits import NUMBERS
 from pdajax._cli import folder as files
-from pdajax._cli import guard, sweep
+from pdajax._cli import guard, source, sweep
 from pdajax._cli import record as records
 from pdajax._cli.advice import to_resume
 from pdajax._cli.build import keys_of, make_problem, make_solver, with_values
-from pdajax._cli.config import Config, Sweep, given, read, relative_to, to_toml, with_options
+from pdajax._cli.config import Config, Sweep, given, read, to_toml, with_options
 from pdajax._cli.dataset import Dataset, load_dataset
 from pdajax._cli.interrupt import on_signal
 from pdajax._cli.record import Record
@@ -62,11 +63,19 @@ def _introduce(dataset: Dataset) -> None:
     say(*dataset.notes, task)
 
 
+def _with_data(config: Config, path: Path | None) -> Config:
+    """A run's own config names no file, so a new run from it takes the one that its folder records."""
+    if path is None or config.data.name is not None or config.data.file is not None:
+        return config
+    paths = records.data_paths(path.parent)
+    return replace(config, data=replace(config.data, file=max(paths, key=os.path.exists, default=None)))
+
+
 @contextlib.contextmanager
 def _begun(options: argparse.Namespace) -> Iterator[tuple[Config, Dataset, Record, Path]]:
     path = options.config or (None if options.file else DEFAULT)
     config = read(path) if path else Config()
-    config = replace(config, data=with_options(config.data, options))
+    config = _with_data(replace(config, data=with_options(config.data, options)), path)
     wanted, inputs = files.names(sweep=bool(given(config.sweep))), [path, config.data.file]
     guard.check_new_folder(options.out, wanted, inputs, options.overwrite)  # before any slow work
     dataset = load_dataset(config)
@@ -78,7 +87,8 @@ def _begun(options: argparse.Namespace) -> Iterator[tuple[Config, Dataset, Recor
         for name in guard.check_new_folder(folder, wanted, inputs, options.overwrite) - {files.MODEL}:
             (folder / name).unlink(missing_ok=True)
         records.write(folder, record)  # first, as it tells that the other files are a run's
-        files.write_text(folder / files.CONFIG, to_toml(relative_to(folder, config)))
+        source.write(folder, config.data.file)
+        files.write_text(folder / files.CONFIG, to_toml(replace(config, data=replace(config.data, file=None))))
         files.save_stamped(folder / files.ROWS, dataset.split and dataset.split._asdict(), record.stamp)
         yield config, dataset, record, folder
 
@@ -120,6 +130,7 @@ def _fit(config: Config, dataset: Dataset, record: Record, folder: Path) -> int:
     (problem, particles), solver = make_problem(config, dataset, dataset.train), make_solver(config)
     solution = starting_point(config, problem, solver, particles, folder, record.stamp)
     records.write(folder, replace(record, network=config.model))
+    source.write(folder, config.data.file)  # as they may have moved
     with contextlib.suppress(FileNotFoundError, PermissionError):  # the second, on Windows, if it is open
         (folder / files.METRICS).unlink()  # which only a finished run has
     solution = train(config, dataset, problem, solver, solution, folder, record.stamp)

@@ -10,10 +10,11 @@ from scipy.special import expit, softmax
 
 from pdajax._base.limits import CELLS, OUTPUTS, PREDICTIONS
 from pdajax._tabular.cells import Reading, Table
-from pdajax._tabular.levels import UNKNOWN, level_codes
+from pdajax._tabular.levels import KEYS, UNKNOWN, level_codes, tidy
 
-# A `name`, with either `levels`, or `mean` and `std`. These may be absent: the flags `dates` and `marks_missing`, and
-# a `Reading`'s `unit` and `date_pattern`. Run folders and pickled estimators hold these.
+# A `name`, with either `levels`, or `mean` and `std`. Run folders and pickled estimators hold these. A `Reading`'s
+# `unit` and `date_pattern` may be absent, and so may the flags: `dates`; `marks_missing`; `infrequent`, for one more
+# input, that all other levels share; and `as_spelt`, if one of those differs from a named level only as "a" from "A".
 Column = dict[str, Any]
 
 INPUT_NORM = 2.0  # the root mean square length of an encoded row
@@ -56,8 +57,16 @@ def readings_of(columns: list[Column]) -> dict[Hashable, Reading]:
     return {column["name"]: _reading(column) for column in columns}
 
 
+def _num_levels(column: Column) -> int:
+    return len(column["levels"]) + column.get("infrequent", False)
+
+
+def _codes(column: Column, cells: pd.Series) -> np.ndarray:
+    return level_codes(cells, column["levels"], (tidy,) if column.get("as_spelt") else KEYS)
+
+
 def width(columns: list[Column]) -> int:
-    return sum(len(c["levels"]) if "levels" in c else 1 + c.get("marks_missing", False) for c in columns)
+    return sum(_num_levels(c) if "levels" in c else 1 + c.get("marks_missing", False) for c in columns)
 
 
 def check_encoded_size(columns: list[Column], num_rows: int) -> None:
@@ -66,14 +75,14 @@ def check_encoded_size(columns: list[Column], num_rows: int) -> None:
 
 
 def _varies(column: Column) -> bool:
-    return len(column["levels"]) > 1 if "levels" in column else column["std"] > 0 or column.get("marks_missing", False)
+    return _num_levels(column) > 1 if "levels" in column else column["std"] > 0 or column.get("marks_missing", False)
 
 
 def _features(column: Column, cells: pd.Series) -> np.ndarray:
     """One row for each of the column's features."""
     if "levels" in column:
-        one_hot = np.arange(len(column["levels"]))[:, None] == level_codes(cells, column["levels"])[None]
-        return one_hot & _varies(column)
+        codes = np.array([*range(len(column["levels"])), UNKNOWN])[: _num_levels(column)]
+        return (codes[:, None] == _codes(column, cells)[None]) & _varies(column)
     values = cells.to_numpy(dtype=float)
     missing = np.isnan(values)
     standardised = np.where(missing, 0, _standardised(values, column["mean"], column["std"] or np.inf))
@@ -85,7 +94,8 @@ def _features(column: Column, cells: pd.Series) -> np.ndarray:
 def encode(columns: list[Column], table: Table) -> np.ndarray:
     """A parsed table as standardised numbers and one-hot text.
 
-    What training can say nothing about is 0: a missing number, an unknown level, and a column that was constant.
+    What training can say nothing about is 0: a missing number, a column that was constant, and an unknown level
+    where none was infrequent.
     """
     check_encoded_size(columns, len(table[columns[0]["name"]]))
     features = np.concatenate([_features(column, table[column["name"]]) for column in columns], dtype=np.float32)
@@ -101,13 +111,14 @@ def encoded_blocks(columns: list[Column], table: Table) -> Iterator[np.ndarray]:
 
 
 def describe_unfamiliar(columns: list[Column], table: Table) -> list[str]:
-    """A note for each column of a parsed table with cells of a sort that training never met."""
+    """A note for each column of a parsed table with cells of a sort that training never met, or pooled."""
     notes = []
     for column in columns:
         cells = table[column["name"]]
         if "levels" in column:
-            strange = cells[level_codes(cells, column["levels"]) == UNKNOWN]
-            outcome = "is not among the levels from training, so it has no effect"
+            strange = cells[_codes(column, cells) == UNKNOWN]
+            effect = "counts as infrequent" if column.get("infrequent") else "has no effect"
+            outcome = f"is not among the levels from training, so it {effect}"
         else:
             strange = cells[:0] if column.get("marks_missing") else cells[cells.isna()]
             outcome = "was never met in training, so it is taken as the mean"
