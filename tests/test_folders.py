@@ -84,12 +84,16 @@ def test_a_folder_of_the_release_resumes_with_its_saved_encoding(tmp_path, capsy
     assert main(["run", "--resume", str(folder)]) == 2 and "model.scale" in capsys.readouterr().err
 
 
+def assert_predicts_as_saved(capsys, folder, table):
+    expected = pd.read_csv(folder.with_suffix(".csv"))
+    pd.testing.assert_frame_equal(predictions(capsys, folder, table), expected, rtol=1e-5, atol=2e-6)  # float32
+
+
 @pytest.mark.parametrize("name", ["run-cost", "run-parcel"])
 def test_a_folder_of_the_second_release_predicts_as_it_did_and_resumes_on_its_own_rows(name, tmp_path, capsys):
     """It trained on a row of totals, split repeated rows apart, and read `5 kg` as a level."""
     place = shutil.copytree(DATA / "release-2", tmp_path / "copy")
-    found, expected = predictions(capsys, place / name, place / "orders.csv"), pd.read_csv(place / f"{name}.csv")
-    pd.testing.assert_frame_equal(found, expected, rtol=1e-5, atol=2e-6)  # float32
+    assert_predicts_as_saved(capsys, place / name, place / "orders.csv")
     before = pdajax.load(place / name / files.CHECKPOINT)["trace"]["risk"]
     for more in 5, 6:  # the second time, from the folder as this release wrote it
         edit(place / name / files.CONFIG, f"num_steps = {more - 1}", f"num_steps = {more}")
@@ -101,8 +105,7 @@ def test_a_folder_of_the_second_release_predicts_as_it_did_and_resumes_on_its_ow
 @pytest.mark.parametrize("name", ["run-rent", "run-town"])
 def test_a_folder_of_the_third_release_predicts_as_it_did_and_resumes_with_its_rare_levels(name, tmp_path, capsys):
     place = shutil.copytree(DATA / "release-3", tmp_path / "copy")
-    found, expected = predictions(capsys, place / name, place / "leases.csv"), pd.read_csv(place / f"{name}.csv")
-    pd.testing.assert_frame_equal(found, expected, rtol=1e-5, atol=2e-6)  # float32
+    assert_predicts_as_saved(capsys, place / name, place / "leases.csv")
     before = pdajax.load(place / name / files.CHECKPOINT)["trace"]["risk"]
     edit(place / name / files.CONFIG, "num_steps = 4", "num_steps = 8")
     for _ in range(2):  # the second time, from the folder as this release wrote it
