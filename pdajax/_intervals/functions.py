@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from pdajax._intervals.interval import (
+    HUGE,
     TINY,
     Interval,
     absolute,
@@ -30,6 +31,11 @@ FARTHEST_ANGLE = 1e9  # beyond which a turn's place is too uncertain to use
 
 Range = Callable[[Interval], Interval]
 Derivative = Callable[[Interval, Interval], Interval]  # from the ranges of the argument and of the value
+Undefined = Callable[[Interval], tuple[np.ndarray, np.ndarray]]  # whether it may give NaN there, and whether it must
+
+
+def _outside(least: float, most: float = np.inf) -> Undefined:
+    return lambda x: ((x.lo < least) | (x.hi > most), (x.hi < least) | (x.lo > most))
 
 
 class Function(NamedTuple):
@@ -38,6 +44,8 @@ class Function(NamedTuple):
     range: Range
     first: Derivative
     second: Derivative
+    undefined: Undefined = _outside(-np.inf)
+    has_minus_zero: bool = True  # among its values
 
 
 def _trusted(lo: np.ndarray, hi: np.ndarray, floor: float = 0.0) -> Interval:
@@ -108,6 +116,26 @@ def _trigamma(x: Interval, _: Interval) -> Interval:
     return _unless(x.lo <= 0, add(inverse, multiply(Interval(np.asarray(0.5), np.asarray(1.0)), square(inverse))))
 
 
+def _digamma_slope(x: Interval, _: Interval) -> Interval:
+    lo, hi = within(x, 0, np.inf)  # below 0, SciPy's takes a step for each whole number
+    return _unless(x.lo <= 0, _trusted(special.polygamma(1, hi), special.polygamma(1, lo)))
+
+
+def _digamma_bend(x: Interval, _: Interval) -> Interval:
+    """It lies between `−1/x² − 2/x³` and `−1/x² − 1/x³`."""
+    inverse = reciprocal(x)
+    factor = _plus(1, multiply(Interval(np.asarray(1.0), np.asarray(2.0)), inverse))
+    return _unless(x.lo <= 0, negative(multiply(square(inverse), factor)))
+
+
+def _cbrt_slope(_: Interval, y: Interval) -> Interval:
+    return _times(1 / 3, reciprocal(square(y)))
+
+
+def _cbrt_bend(_: Interval, y: Interval) -> Interval:
+    return _unless(y.holds(0), _times(-2 / 9, power(-5).range(y)))
+
+
 def _erf_slope(x: Interval, *_: Interval) -> Interval:
     return _times(2 / math.sqrt(math.pi), exp(negative(square(x))))
 
@@ -150,7 +178,8 @@ def power(exponent: float) -> Function:
             return lambda x, _: _times(factor, raised(x, exponent - order)) if factor else point(np.zeros_like(x.lo))
         return lambda x, y: _unless(x.lo <= 0, _times(factor, multiply(y, raised(x, -order))))
 
-    return Function(lambda x: raised(x, exponent), derivative(1), derivative(2))
+    undefined = _outside(0 if exponent % 1 else -np.inf)
+    return Function(lambda x: raised(x, exponent), derivative(1), derivative(2), undefined, exponent % 2 != 0)
 
 
 def _stepwise(function: Any) -> Function:
@@ -162,21 +191,33 @@ def _stepwise(function: Any) -> Function:
     )
 
 
+def _round_away(x: np.ndarray) -> np.ndarray:
+    """Halves go away from 0."""
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+_AT_INFINITY = _outside(-HUGE, HUGE)
 FUNCTIONS = {
-    "exp": Function(exp, lambda _, y: y, lambda _, y: y),
+    "exp": Function(exp, lambda _, y: y, lambda _, y: y, has_minus_zero=False),
     "expm1": Function(_rising(np.expm1, -1), lambda x, _: exp(x), lambda x, _: exp(x)),
-    "log": Function(log, lambda x, _: reciprocal(x), lambda x, _: _unless(x.lo <= 0, negative(square(reciprocal(x))))),
+    "log": Function(
+        log, lambda x, _: reciprocal(x), lambda x, _: _unless(x.lo <= 0, negative(square(reciprocal(x)))), _outside(0)
+    ),
     "log1p": Function(
         _rising(np.log1p, domain=(-1, np.inf)),
         lambda x, _: reciprocal(_plus(1, x)),
         lambda x, _: _unless(x.lo <= -1, negative(square(reciprocal(_plus(1, x))))),
+        _outside(-1),
     ),
     "sqrt": power(0.5),
-    "rsqrt": power(-0.5),
+    "cbrt": Function(_rising(np.cbrt), _cbrt_slope, _cbrt_bend),
     "square": power(2),
-    "sin": Function(sin, lambda x, _: cos(x), lambda _, y: negative(y)),
-    "cos": Function(cos, lambda x, _: negative(sin(x)), lambda _, y: negative(y)),
-    "tan": Function(_tan, lambda _, y: _plus(1, square(y)), lambda _, y: multiply(_times(2, y), _plus(1, square(y)))),
+    "sin": Function(sin, lambda x, _: cos(x), lambda _, y: negative(y), _AT_INFINITY),
+    "cos": Function(cos, lambda x, _: negative(sin(x)), lambda _, y: negative(y), _AT_INFINITY),
+    "tan": Function(
+        _tan, lambda _, y: _plus(1, square(y)), lambda _, y: multiply(_times(2, y), _plus(1, square(y))), _AT_INFINITY
+    ),
     "atan": Function(
         _rising(np.arctan),
         lambda x, _: reciprocal(_plus(1, square(x))),
@@ -186,32 +227,57 @@ FUNCTIONS = {
         _rising(np.arcsin, domain=(-1, 1)),
         lambda _, y: reciprocal(cos(y)),
         lambda x, y: _unless(x.size >= 1, multiply(x, power(-3).range(cos(y)))),
+        _outside(-1, 1),
     ),
     "acos": Function(
         lambda x: negative(_rising(lambda end: -np.arccos(end), domain=(-1, 1))(x)),
         lambda _, y: negative(reciprocal(sin(y))),
         lambda x, y: _unless(x.size >= 1, multiply(negative(x), power(-3).range(sin(y)))),
+        _outside(-1, 1),
     ),
     "sinh": Function(sinh, lambda x, _: cosh(x), lambda _, y: y),
     "cosh": Function(cosh, lambda x, _: sinh(x), lambda _, y: y),
     "tanh": Function(_rising(np.tanh, -1, 1), _tanh_slope, _tanh_bend),
+    "asinh": Function(
+        _rising(np.arcsinh),
+        lambda _, y: reciprocal(cosh(y)),
+        lambda x, y: multiply(negative(x), power(-3).range(cosh(y))),
+    ),
+    "acosh": Function(
+        _rising(np.arccosh, 0, domain=(1, np.inf)),
+        lambda _, y: reciprocal(sinh(y)),
+        lambda x, y: _unless(x.lo <= 1, multiply(negative(x), power(-3).range(sinh(y)))),
+        _outside(1),
+    ),
+    "atanh": Function(
+        _rising(np.arctanh, domain=(-1, 1)),
+        lambda _, y: square(cosh(y)),
+        lambda x, y: _unless(x.size >= 1, multiply(_times(2, x), power(4).range(cosh(y)))),
+        _outside(-1, 1),
+    ),
     "logistic": Function(
-        logistic, _logistic_slope, lambda x, y: multiply(_logistic_slope(x, y), _plus(1, _times(-2, y)))
+        logistic,
+        _logistic_slope,
+        lambda x, y: multiply(_logistic_slope(x, y), _plus(1, _times(-2, y))),
+        has_minus_zero=False,
     ),
     "erf": Function(_rising(special.erf, -1, 1), _erf_slope, _erf_bend),
     "erfc": Function(
         lambda x: _rising(lambda end: special.erfc(-end), 0, 2)(negative(x)),
         lambda x, _: negative(_erf_slope(x)),
         lambda x, _: negative(_erf_bend(x)),
+        has_minus_zero=False,
     ),
     "lgamma": Function(_lgamma, _digamma, _trigamma),
+    "digamma": Function(_digamma, _digamma_slope, _digamma_bend, lambda x: (x.lo <= 0, x.hi == -np.inf)),
     "abs": Function(
         absolute,
         lambda x, _: point(np.sign(x.lo)),
         lambda x, _: _unless((x.lo <= 0) & (x.hi >= 0), point(0 * np.sign(x.lo))),
+        has_minus_zero=False,
     ),
     "sign": _stepwise(np.sign),
     "floor": _stepwise(np.floor),
     "ceil": _stepwise(np.ceil),
 }
-TRUNCATE = _stepwise(np.trunc)
+ROUND_AWAY, ROUND_TO_EVEN = _stepwise(_round_away), _stepwise(np.rint)

@@ -1,4 +1,4 @@
-"""Plain intervals. Each holds real numbers, so an infinite end stands for no limit, and 0 times it is 0."""
+"""Plain intervals. An infinite end may be reached, by a pole or an overflow. NaN is left to `forms`."""
 
 import functools
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ import numpy as np
 EPS = 2.0**-51  # four times the error of one rounding, which covers that of the widening too
 TINY = float(np.finfo(float).tiny)  # more than any underflow loses
 HUGE = float(np.finfo(float).max)
+EXACT_INTEGERS = 2.0**53  # every integer below this is a float
 
 
 class Interval(NamedTuple):
@@ -17,6 +18,13 @@ class Interval(NamedTuple):
     @property
     def size(self) -> np.ndarray:
         return np.maximum(-self.lo, self.hi)
+
+    @property
+    def is_endless(self) -> np.ndarray:
+        return (self.lo == -np.inf) | (self.hi == np.inf)
+
+    def holds(self, value: float) -> np.ndarray:
+        return (self.lo <= value) & (value <= self.hi)
 
 
 def point(value: Any) -> Interval:
@@ -69,10 +77,11 @@ def square(x: Interval) -> Interval:
 
 
 def reciprocal(x: Interval) -> Interval:
-    is_whole = (x.lo < 0) & (x.hi > 0) | (x.lo == 0) & (x.hi == 0)
+    """That of 0 is +∞."""
+    is_whole = (x.lo < 0) & (x.hi > 0) | (x.hi == 0)
     lo, hi = outward(1 / x.hi, 1 / x.lo, absolute=TINY)
     lo, hi = np.where(x.lo >= 0, np.maximum(lo, 0), lo), np.where(x.hi <= 0, np.minimum(hi, 0), hi)
-    return Interval(np.where(is_whole | (x.hi == 0), -np.inf, lo), np.where(is_whole | (x.lo == 0), np.inf, hi))
+    return Interval(np.where(is_whole, -np.inf, lo), np.where(is_whole | (x.lo == 0), np.inf, hi))
 
 
 def total(x: Interval, axes: tuple[int, ...]) -> Interval:

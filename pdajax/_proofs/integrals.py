@@ -23,14 +23,16 @@ def _log_mean_exp(slopes: np.ndarray) -> np.ndarray:
 
 
 def _log_masses(f: Form, boxes: Boxes) -> Interval:
-    """A particle is a vector of floats, so an endless side is no longer than the largest."""
+    """A particle is a vector of floats, so an endless side is no longer than the largest. NaN has no mass."""
     with np.errstate(all="ignore"):
         sides = np.minimum(boxes.upper - boxes.lower, HUGE)
         volume, linear = np.log(np.where(sides > 0, sides, 1)).sum(axis=1), _log_mean_exp(f.slopes) - f.centre[0]
         error = f.radius[0] + SLACK * (f.reach[0] + np.abs(f.centre[0]))
         lo, hi = np.fmax(linear - error, -f.hi[0]), np.fmin(linear + error, -f.lo[0])
         lo, hi = outward(lo, hi, SLACK, SLACK * (1 + np.abs(volume)))
-        return Interval(np.where(boxes.is_finite, lo + volume, -np.inf), hi + volume)
+        return Interval(
+            np.where(boxes.is_finite & ~f.nan[0], lo + volume, -np.inf), np.where(f.is_empty[0], -np.inf, hi + volume)
+        )
 
 
 class Cover(NamedTuple):
@@ -80,13 +82,13 @@ class Cover(NamedTuple):
 
     def means(self, program: Program, near: np.ndarray, tick: Callable[[int], None]) -> Interval:
         """Under the density cut off at the finite boxes. They are tightest if they are `near` these values."""
-        is_finite, first, sums = self.boxes.is_finite, 0, np.zeros((2, len(near)))
+        has_mass, first, sums = self.boxes.is_finite & (self.log_masses.hi > -np.inf), 0, np.zeros((2, len(near)))
         with np.errstate(all="ignore"):
             least, most = (
-                np.exp(end[is_finite] - self.log_masses.hi[is_finite].max(initial=-np.inf)) for end in self.log_masses
+                np.exp(end[has_mass] - self.log_masses.hi[has_mass].max(initial=-np.inf)) for end in self.log_masses
             )
             most = most + np.finfo(float).tiny
-            for _, values in program(*rows_of(self.boxes, is_finite)):
+            for _, values in program(*rows_of(self.boxes, has_mass)):
                 batch = slice(first, first := first + values.lo.shape[-1])
                 beyond = np.stack([near[:, None] - values.lo[:, 0], values.hi[:, 0] - near[:, None]])
                 sums += np.where(

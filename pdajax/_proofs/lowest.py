@@ -20,11 +20,14 @@ class Lowest(NamedTuple):
 
 
 def _bounds(program: Program, boxes: Boxes, tick: Callable[[int], None]) -> tuple[np.ndarray, float, np.ndarray]:
-    """Each box's bound; and the lowest value that is sure to be met, with its place: a box's downhill corner."""
+    """Each box's bound; and the lowest value that is sure to be met, with its place: a box's downhill corner.
+
+    NaN is no value. So a box of nothing else has a bound of ∞, and one that may hold some is sure of nothing.
+    """
     lows, highs, sides = [], [], []
     for [found, *_] in program(*boxes):
         with np.errstate(all="ignore"):
-            highs.append(np.fmin(found.hi, found.centre - found.reach + found.radius)[0])
+            highs.append(np.where(found.nan, np.inf, np.fmin(found.hi, found.centre - found.reach + found.radius))[0])
         lows.append(found.lo[0])
         sides.append(np.nan_to_num(np.sign(found.slopes.T)))
         tick(len(lows[-1]))
