@@ -10,7 +10,9 @@ import pytest
 from jax import lax
 from jax.scipy import special
 
+import random_programs
 from pdajax._intervals import functions, interval
+from pdajax._intervals.equations import rule_for
 from pdajax._intervals.program import Program, Unsupported
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -130,8 +132,10 @@ OF_ONE = {
     "exp2": (jnp.exp2, tame(lambda x: 2**x)),
     "expm1": (jnp.expm1, tame(mp.expm1)),
     "log": (jnp.log, mp.log),
+    "log2": (jnp.log2, lambda x: mp.log(x, 2)),
     "log1p": (jnp.log1p, mp.log1p),
     "sqrt": (jnp.sqrt, mp.sqrt),
+    "cbrt": (jnp.cbrt, lambda x: mp.sign(x) * mp.cbrt(abs(x))),
     "rsqrt": (lax.rsqrt, lambda x: 1 / mp.sqrt(x)),
     "square": (jnp.square, lambda x: x * x),
     "own product": (lambda x: x * x, lambda x: x * x),
@@ -140,7 +144,7 @@ OF_ONE = {
     "whole powers": (lambda x: x ** jnp.arange(4), lambda x: [x**n for n in range(4)]),
     **{
         name: (getattr(jnp, name), getattr(mp, name))
-        for name in ("sin", "cos", "tan", "atan", "asin", "acos", "sign", "floor", "ceil")
+        for name in ("sin", "cos", "tan", "atan", "asin", "acos", "asinh", "acosh", "atanh", "sign", "floor", "ceil")
     },
     **{name: (getattr(jnp, name), tame(getattr(mp, name))) for name in ("sinh", "cosh", "tanh")},
     "sigmoid": (jax.nn.sigmoid, lambda x: 1 / (1 + exp(-x))),
@@ -148,6 +152,9 @@ OF_ONE = {
     "erf": (special.erf, briefly(tame(mp.erf))),
     "erfc": (special.erfc, briefly(tame(mp.erfc))),
     "lgamma": (special.gammaln, briefly(mp.loggamma)),
+    "digamma": (special.digamma, briefly(lambda x: mp.digamma(x) if x > 0 else mp.nan)),
+    "round": (jnp.round, mp.nint),
+    "slope of tanh": (jax.grad(jnp.tanh), lambda x: 1 - tame(mp.tanh)(x) ** 2),
     "abs": (jnp.abs, abs),
     "relu": (jax.nn.relu, lambda x: max(x, 0)),
     "clip": (lambda x: lax.clamp(-1.0, x, 0.5), lambda x: min(max(x, -1), 0.5)),
@@ -212,7 +219,24 @@ def test_a_function_of_arrays(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["exp", "log", "tanh", "sigmoid", "erf", "lgamma", "sin", "tan", "power 0.3", "power -2", "softplus"]
+    "name",
+    [
+        "exp",
+        "log",
+        "cbrt",
+        "asinh",
+        "atanh",
+        "digamma",
+        "tanh",
+        "sigmoid",
+        "erf",
+        "lgamma",
+        "sin",
+        "tan",
+        "power 0.3",
+        "power -2",
+        "softplus",
+    ],
 )
 def test_the_error_of_a_form_falls_as_the_square_of_the_box(name):
     halves = np.array([[1e-2], [1e-3]])
@@ -244,8 +268,51 @@ def test_a_broken_rule_is_caught(module, name, broken, case, monkeypatch):
         (lambda x: jnp.linalg.cholesky(jnp.diag(x)), "cholesky"),
         (lambda x: lax.fori_loop(0, 3, lambda _, y: y * x, x), "scan"),
         (lambda x: jnp.exp(1j * x).real, "complex"),
+        (lambda x: x.at[0].apply(jnp.sin), r"`scatter` with a function"),
+        (lambda x: x.astype(int) & 6, "`and` on integers"),
+        (lambda x: lax.div(x.astype(int), 2), "`div` on integers"),
+        (lambda x: x.astype(jnp.int4), "int4"),
+        (lambda x: x.astype(jnp.float8_e4m3fn), "float8"),
+        (lambda x: jnp.exp(x.astype(jnp.float32)), "`exp` in float32"),
+        (lambda x: lax.dot(x, x, precision="F32_F32_F32"), "`dot_general` with an algorithm"),
     ],
 )
 def test_any_other_primitive_is_named(function, name):
     with pytest.raises(Unsupported, match=name):
         Program(lambda x: (function(x),), 2)
+
+
+def test_a_parameter_that_a_rule_does_not_know_is_refused():
+    [equation] = jax.make_jaxpr(lax.neg)(1.0).eqns
+    with pytest.raises(Unsupported, match="saturate"):
+        rule_for(equation.replace(params={"saturate": True}))
+
+
+LISTED = {
+    **random_programs.named(jnp, "exp2 expm1 log2 log10 log1p cbrt tan asin acos atan tanh asinh atanh sinc cumprod"),
+    **random_programs.named(jax.nn, "softplus log_sigmoid silu gelu elu softmax logsumexp"),
+    **random_programs.named(special, "erf erfc ndtr log_ndtr gammaln entr logit"),
+    "kl_div": lambda x: special.kl_div(x, 0.5),
+    "norm": jnp.linalg.norm,
+    "checkpoint": jax.checkpoint(jnp.sin),
+    "constants by any means": lambda x: jnp.sort(jnp.linalg.inv(MATRIX[:2])) @ x,
+    "nothing": lambda x: x + x[:0].prod(),
+}
+
+
+@pytest.mark.parametrize("name", LISTED)
+def test_what_the_manual_lists_has_rules_in_this_version_of_jax(name):
+    """So has its derivative, which a design takes."""
+
+    def both(x):
+        return jax.jvp(LISTED[name], (x,), (np.array([1.0, -2]),))
+
+    at = np.array([[0.3, 0.8]])
+    [found] = Program(both, 2)(at, at)
+    for form, value in zip(found, jax.jit(both)(at[0]), strict=True):
+        np.testing.assert_allclose([form.lo.squeeze(), form.hi.squeeze()], [value, value], rtol=1e-10, atol=1e-10)
+
+
+def test_random_programs_hold_the_values_of_jax():
+    for seed in range(30):
+        random_programs.check(seed)
