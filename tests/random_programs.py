@@ -110,7 +110,7 @@ OPERATIONS = {
     },
     "bb": {
         **named(jnp, "logical_and logical_or logical_xor less"),
-        **updates("set add multiply min max"),
+        **updates("set min max"),
         "dot": lambda x, y: jnp.full(SIZE, x @ y),
     },
     "bff": {"where": jnp.where},

@@ -142,11 +142,14 @@ def add(x: Form, y: Form) -> Form:
 
 
 def multiply(x: Form, y: Form) -> Form:
-    """`0·∞` is NaN."""
-    has_zero_x, has_zero_y = x.plain.holds(0), y.plain.holds(0)
-    nan = x.nan | y.nan | has_zero_x & y.plain.is_endless | has_zero_y & x.plain.is_endless
-    minus_zero = x.minus_zero | y.minus_zero | has_zero_x & (y.lo < 0) | has_zero_y & (x.lo < 0)
+    """`0·∞` is NaN. A negative number gives −0 when it meets 0, or when their product underflows."""
+    nan = x.nan | y.nan | x.plain.holds(0) & y.plain.is_endless | y.plain.holds(0) & x.plain.is_endless
+    minus_zero = x.minus_zero | y.minus_zero | _may_give_minus_zero(x, y) | _may_give_minus_zero(y, x)
     return _flagged(_product(x, y), nan, x.is_empty | y.is_empty, minus_zero)
+
+
+def _may_give_minus_zero(x: Form, factor: Form) -> np.ndarray:
+    return (x.lo < 0) & (factor.lo < 1) & (factor.hi >= 0)
 
 
 def _product(x: Form, y: Form) -> Form:
