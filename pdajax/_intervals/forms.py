@@ -145,7 +145,15 @@ def multiply(x: Form, y: Form) -> Form:
     """`0·∞` is NaN. A negative number gives −0 when it meets 0, or when their product underflows."""
     nan = x.nan | y.nan | x.plain.holds(0) & y.plain.is_endless | y.plain.holds(0) & x.plain.is_endless
     minus_zero = x.minus_zero | y.minus_zero | _may_give_minus_zero(x, y) | _may_give_minus_zero(y, x)
-    return _flagged(_product(x, y), nan, x.is_empty | y.is_empty, minus_zero)
+    found = _product(x, y)
+    if ((x.lo == x.hi) & (y.lo == y.hi)).any():
+        found = chosen(_is_short(x) & _is_short(y), of_interval(point(x.lo * y.lo)), found)
+    return _flagged(found, nan, x.is_empty | y.is_empty, minus_zero)
+
+
+def _is_short(x: Form) -> np.ndarray:
+    """One number of 24 bits. The product of two is exact, so `2·round(n/2) == n` can be decided."""
+    return (x.lo == x.hi) & (x.lo.astype(np.float32) == x.lo) & np.isfinite(x.lo)
 
 
 def _may_give_minus_zero(x: Form, factor: Form) -> np.ndarray:
