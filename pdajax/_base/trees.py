@@ -123,6 +123,11 @@ def rounding(*terms: Array) -> Array:
     return 4 * jnp.finfo(terms[0].dtype).eps * sum(map(jnp.abs, terms))
 
 
+def quotient(a: Scalar, b: Array, otherwise: Scalar = 0.0) -> Array:
+    """`a/b` where `b` is positive. It makes no NaN on the way, at which `checkify` would raise an alarm."""
+    return jnp.where(b > 0, a / jnp.where(b > 0, b, 1), otherwise)
+
+
 def safe_sqrt(value: Scalar) -> Array:
     """A square root whose derivative at 0 is 0, not NaN."""
     return jnp.where(value == 0, 0, jnp.sqrt(jnp.where(value == 0, 1, value)))

@@ -11,6 +11,7 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
+from pdajax._base.trees import quotient
 from pdajax._geometry.space import Space
 
 STANDARD_ERRORS = 3  # of a miss, that are put down to chance
@@ -21,7 +22,7 @@ def crowding(space: Space, theta: Array, gradient: Array, lambda2: Array) -> Arr
     """What spreading out would gain, summed over the leaves that have a domain."""
     gain = jnp.zeros((), theta.dtype)
     for domain, leaf, force in zip(space.domains, space.blocks(theta), space.blocks(gradient), strict=True):
-        if (rates := domain._outflow(leaf, force / lambda2)) is not None:
+        if (rates := domain._outflow(leaf, quotient(force, lambda2))) is not None:
             entropy, energy = rates
             chance = STANDARD_ERRORS * (entropy - energy).std(axis=0) / math.sqrt(len(theta))
             miss = jnp.clip(entropy.mean(axis=0) - jnp.abs(energy.mean(axis=0)) - chance, 0, LARGEST_MISS)

@@ -8,9 +8,9 @@ in all, where `fall` is the energy of the whole quench. Two thermometers give `u
 import math
 
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.scipy.special import xlogy
+from jax import Array
 
+from pdajax._base.trees import quotient
 from pdajax._diagnostics.reach import integrals
 from pdajax._objectives.objective import Objective
 
@@ -25,13 +25,13 @@ def _by_work(fall: Array, work: Array, heat: Array) -> Array:
 
     A well that rises as the power `k` of the distance has `work = k·fall`. From a plateau `k` is taken as 1.
     """
-    return 2 * heat / jnp.clip(work, fall, STEEPEST * fall)
+    return quotient(2 * heat, jnp.clip(work, fall, STEEPEST * fall), 1)
 
 
 def probe_move(objective: Objective, shares: Array, theta: Array, gradient: Array, normal: Array) -> Array:
     """A random move, shorter than the thermal width `λ₂/|∂ⱼV|` of each column. Walls would spoil its reading."""
     [forces] = integrals(shares, gradient**2)
-    widths = jnp.where((forces > 0) & ~objective.space.walled, objective.lambda2 * lax.rsqrt(forces), 0)
+    widths = jnp.where(objective.space.walled, 0, quotient(objective.lambda2, jnp.sqrt(forces)))
     return objective.space.tangent(theta, PROBE * widths[None] * normal)
 
 
@@ -41,12 +41,12 @@ def reading(objective: Objective, count: int, curvature: Array, scatter: Array) 
     At equilibrium `E (∂ⱼV)² = λ₂·E ∂ⱼ²V` in each column, by parts. It errs by one standard error on the cool side.
     """
     columns = int((~objective.space.walled & ~objective.space.discrete).sum())
-    return (curvature + jnp.sqrt(scatter / count)) / (PROBE**2 * objective.lambda2 * columns)
+    return quotient(curvature + jnp.sqrt(scatter / count), PROBE**2 * objective.lambda2 * columns, 1)
 
 
 def _cooling_gain(fall: Array, u: Array) -> Array:
     u = jnp.maximum(jnp.fmin(u, 1), 0)
-    return fall * (1 - u + xlogy(u, u))
+    return fall * (1 - u + u * jnp.log(jnp.where(u > 0, u, 1)))
 
 
 def beyond_heat(objective: Objective, count: int, fall: Array, work: Array, coolness: Array) -> Array:

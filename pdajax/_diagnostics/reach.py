@@ -8,6 +8,7 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
+from pdajax._base.trees import quotient
 from pdajax._numerics.quasi_newton import Descent
 
 FIRST_REACH = 0.02  # of a column's size: the first step, which measures the curvature
@@ -31,13 +32,14 @@ def _rates(descent: Descent, masses: Array, sizes: Array) -> Array:
     """
     squares = functools.reduce(jnp.add, descent.pairs**2)  # written out, this fuses with what follows
     steps, changes, forces = integrals(masses, *squares, descent.at.gradient**2)
-    whole = jnp.where(forces > 0, sizes * lax.rsqrt(forces), 0)
-    return jnp.where(steps > 0, jnp.minimum(jnp.sqrt(steps / changes), LONGEST_REACH * whole), FIRST_REACH * whole)
+    whole = quotient(sizes, jnp.sqrt(forces))
+    measured = jnp.sqrt(quotient(steps, changes, jnp.inf))
+    return jnp.where(steps > 0, jnp.minimum(measured, LONGEST_REACH * whole), FIRST_REACH * whole)
 
 
 def next_move(descent: Descent, masses: Array, sizes: Array) -> Array:
     """`sizes` says what counts as a long step in each column."""
     dot = functools.partial(inner, masses)
     move = descent.newton_step(dot, descent.at.gradient, _rates(descent, masses, sizes)[None], 1.0)
-    longest = LONGEST_REACH * jnp.sqrt(masses.sum() * jnp.sum(sizes**2) / dot(move, move))
+    longest = LONGEST_REACH * jnp.sqrt(quotient(masses.sum() * jnp.sum(sizes**2), dot(move, move)))
     return jnp.fmin(descent.trust, jnp.minimum(descent.trust, 1) * longest) * move

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdajax._base.trees import per_row, rounding, row_sums
+from pdajax._base.trees import per_row, quotient, rounding, row_sums
 
 Dot = Callable[[Array, Array], Array]  # gives a number for each problem, which broadcasts against its arguments
 
@@ -26,10 +26,6 @@ class Place(NamedTuple):
     value: Array
     gradient: Array
     rounding: Array  # the error that `value` may have
-
-
-def _ratio(a: Array | float, b: Array, otherwise: Array | float = 0.0) -> Array:
-    return jnp.where(b > 0, a / b, otherwise)
 
 
 class Descent(NamedTuple):
@@ -61,7 +57,7 @@ class Descent(NamedTuple):
 
         newest = self.pairs[0, 1]
         rest, shares = lax.scan(remove, -gradient, self.pairs)
-        first = _ratio(1, dot(newest, metric * newest), blind) * metric * rest
+        first = quotient(1, dot(newest, metric * newest), blind) * metric * rest
         return lax.scan(restore, first, (self.pairs, shares), reverse=True)[0]
 
     def learn(self, trial: Place, bend: Array, slope: Array, curvature: Array) -> tuple["Descent", Array]:
@@ -75,7 +71,8 @@ class Descent(NamedTuple):
         # A step that went far up an exponential says little about the curvature where it began.
         is_telling = is_lower | is_finite & (jnp.abs(by_gradient - fall) <= -fall)
         is_curved = is_telling & (curvature > eps * jnp.abs(slope))
-        newest = jnp.stack([v * lax.rsqrt(curvature) for v in (trial.position - at.position, bend)])
+        unit = lax.rsqrt(jnp.where(is_curved, curvature, 1))
+        newest = jnp.stack([unit * (trial.position - at.position), unit * bend])
         shifted = jnp.concatenate([newest[None], self.pairs[:-1]])
         pairs = jnp.where(jnp.broadcast_to(is_curved, self.pairs.shape), shifted, self.pairs)
         grown = jnp.where(is_curved, 1, jnp.minimum(CAUTION * self.trust, 1 / eps**2))
@@ -106,9 +103,9 @@ def _proposal(landscape: Landscape, descent: Descent, stride: float) -> Array:
     x, gradient = descent.at.position, descent.at.gradient
     loose, metric = ~landscape.held(x, gradient), landscape.metric(x)
     gradient = loose * gradient
-    blind = _ratio(FIRST_MOVE, jnp.sqrt(_dot(gradient, metric * gradient)))
+    blind = quotient(FIRST_MOVE, jnp.sqrt(_dot(gradient, metric * gradient)))
     step = descent.trust * loose * descent.newton_step(_dot, gradient, metric, blind)
-    room = stride * jnp.sqrt(_ratio(1 + _dot(x, x / metric), _dot(step, step / metric)))
+    room = stride * jnp.sqrt(quotient(1 + _dot(x, x / metric), _dot(step, step / metric)))
     return landscape.confine(x + jnp.nan_to_num(jnp.minimum(room, 1) * step))
 
 

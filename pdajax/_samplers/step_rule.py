@@ -8,7 +8,7 @@ halves the step.
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pdajax._base.trees import row_dots
+from pdajax._base.trees import quotient, row_dots
 from pdajax._samplers.target import Chain, Point, Target, Trip
 
 FIRST_PROBES = 8  # power iterations from a random direction; later, one keeps up
@@ -49,19 +49,19 @@ def probe(target: Target, point: Point, chain: Chain, key: Array, count: Array) 
 
     def iterate(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         direction, curvature = target.space.tangent(theta, carry[0]), jnp.maximum(carry[1], chain.curvature)
-        typical = jnp.where(curvature > 0, jnp.sqrt(warmth / curvature), 0)
+        typical = jnp.sqrt(quotient(warmth, curvature))
         reach, sizes = jnp.maximum(PROBE_LENGTH * typical, rounding), jnp.sqrt(row_dots(direction, direction))
         if target.coupled:  # one direction for them all, so its rows keep their proportions
             reach, sizes = reach.mean(keepdims=True), sizes.max(keepdims=True)
-        shift = jnp.where(sizes > 0, reach / sizes, 0)[:, None] * direction
+        shift = quotient(reach, sizes)[:, None] * direction
         end = target.space.move(theta, shift)[0]  # a bounce is no curvature, so the gradient isn't carried along
         change = target.evaluate(end, key, point.extra).gradient - target.space.tangent(end, point.gradient)
         changes, lengths = row_dots(change, change), row_dots(shift, shift)
         if target.coupled:
             changes, lengths = changes.sum(keepdims=True), lengths.sum(keepdims=True)
-        secant = jnp.sqrt(changes / lengths)
+        secant = jnp.sqrt(quotient(changes, lengths))
         seen = (secant > 0) & jnp.isfinite(secant)
-        direction = jnp.where(seen[:, None], change * lax.rsqrt(changes)[:, None], direction)
+        direction = jnp.where(seen[:, None], change * lax.rsqrt(jnp.where(seen, changes, 1))[:, None], direction)
         return direction, jnp.where(seen, secant, carry[1])
 
     direction, secants = lax.fori_loop(0, count, iterate, (chain.direction, target.confinement + 0 * rounding))

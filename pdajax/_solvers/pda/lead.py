@@ -7,6 +7,7 @@ optimum `ℓ′ = g`, so it stays where it is; around it, the extra term damps t
 import jax.numpy as jnp
 from jax import Array, lax
 
+from pdajax._base.trees import quotient
 from pdajax._objectives.composite import Composite
 
 LONGEST = 10  # outer steps
@@ -31,5 +32,6 @@ def lead(sums: Array, stiffness: Array, inner_steps: int) -> Array:
     takes about `2√stiffness` updates, with the stiffness `Λ/μ`; where that is 1 they keep up, and need no lead.
     """
     size, change = sums
-    lasts, lag = size / change - 1, 2 * (jnp.sqrt(stiffness) - 1) / inner_steps
+    lasts = quotient(size, change, jnp.where(size > 0, jnp.inf, 0)) - 1
+    lag = 2 * (jnp.sqrt(stiffness) - 1) / inner_steps
     return lax.stop_gradient(jnp.clip(jnp.nan_to_num(jnp.minimum(lasts, lag)), 0, LONGEST))
