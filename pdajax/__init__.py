@@ -32,7 +32,7 @@ from pdajax._solvers.mfld import MFLD
 from pdajax._solvers.pda import PDA
 from pdajax._solvers.solution import Solution
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "EFP",

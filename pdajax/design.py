@@ -22,6 +22,7 @@ from pdajax._diagnostics.atoms import atoms
 from pdajax._driver.exactly import Run
 from pdajax._driver.proof import MOST_BOXES, proved_run
 from pdajax._objectives.constraint import Constraint
+from pdajax._objectives.prepare import prepare
 from pdajax._weighted.improve import BLOCK
 
 __all__ = ["Design", "Runs", "optimal"]
@@ -90,12 +91,12 @@ class Design:
     def _experiment(self) -> Experiment:
         if self._run is None:
             raise ValueError("This needs the model, which a pickle doesn't keep: call design.optimal again.")
-        return Experiment(self.problem, self._run.scanned)
+        return Experiment(self._run.problem, self._run.scanned)
 
     @functools.cached_property
     def _panels(self) -> list[sensitivity.Panel]:
         with last_digits():
-            return sensitivity.panels(self.problem, self.solution.state, self.points, self.weights, self._run.scanned)
+            return sensitivity.panels(self._run.problem, self._run.state, self.points, self.weights, self._run.scanned)
 
     def efficiency(self, points: PyTree, weights: Any = None) -> float:
         """The share of another design's runs with which this one would do as well. It is 0 if that one is singular.
@@ -138,7 +139,7 @@ class Design:
             raise NotImplementedError("There is no interval rule for the primitive `while`, as an ODE's solver has.")
         with last_digits():
             allowed = float(as_scalar("gap", gap, np.float64)) / GAP * self._run.goal(self.value)
-            return _design(*proved_run(problem, self._run, allowed, max_boxes, Run.closed))
+            return _design(self.problem, *proved_run(problem, self._run, allowed, max_boxes, Run.closed))
 
     def plot(self, ax: Any = None) -> Any:
         """The sensitivity: how fast the value would fall as runs were moved to each point. It needs matplotlib.
@@ -155,7 +156,7 @@ def _in_order(points: PyTree, weights: np.ndarray) -> tuple[PyTree, np.ndarray]:
     return take(points, order), weights[order]
 
 
-def _design(run: Run, proved: float | None = None) -> Design:
+def _design(as_given: Any, run: Run, proved: float | None = None) -> Design:
     """With a `proved` bound on the value, or else the run's own."""
     solution, experiment = run.solution(), Experiment(run.problem, run.scanned)
     found = jax.device_get(atoms(run.problem, solution))
@@ -172,7 +173,7 @@ def _design(run: Run, proved: float | None = None) -> Design:
         value=experiment.value(whitened),
         efficiency_bound=1 / max(share, 1) if share < UNREACHED else 0.0,
         proved=proved is not None,
-        problem=run.problem,
+        problem=as_given,
         solution=solution,
         _run=run,
     )
@@ -219,7 +220,7 @@ def optimal(
     """
     with last_digits():
         words = {"criterion": criterion, "of": of, "family": family, "prior": prior, "existing": existing, "like": like}
-        problem, probes = stated(model, parameters, region, **words)
+        (problem, probes), as_given = stated(model, parameters, region, **words)
         draws, size, estimated = problem.loss.wanted.shape
         factors, is_log = row_size(probes), criterion in ("D", "Ds")
 
@@ -228,6 +229,7 @@ def optimal(
 
         count = _particles(factors, size, draws)
         start = take(probes, np.arange(count) * (length(probes) // count))
-        run = Run(replace(problem, constraints=constraints), probes, goal, 1 + SEARCHES * (factors - 1))
+        problem = prepare(replace(problem, constraints=constraints), start, constrained=True)[0]
+        run = Run(problem, probes, goal, 1 + SEARCHES * (factors - 1))
         first = run.from_particles(start)
-        return _design(first.closed())
+        return _design(replace(as_given, constraints=constraints), first.closed())

@@ -13,7 +13,7 @@ import optax
 from jax import Array, lax
 from jax.tree_util import keystr
 
-from pdajax._base.checks import as_scalar, as_schedule, check_count, check_key, check_rows, concrete, named_leaves
+from pdajax._base.checks import as_scalar, check_count, check_key, check_rows, concrete, named_leaves
 from pdajax._base.compile import compiled
 from pdajax._base.random import Purpose, key_for, normal_like, raw_seed
 from pdajax._base.trees import PyTree, Scalar, Schedule, cast_like, flatten, length, unflatten
@@ -22,7 +22,7 @@ from pdajax._driver.transform import transform
 from pdajax._objectives.prepare import composite_of, objective_of, prepare, prepare_dual
 from pdajax._objectives.statement import Statement
 from pdajax._samplers.langevin import langevin_move
-from pdajax._samplers.sampler import at_step, step_keys
+from pdajax._samplers.sampler import as_schedule, at_step, step_keys
 from pdajax._samplers.step_rule import FIRST_PROBES, probe
 from pdajax._samplers.target import start_chain
 from pdajax._solvers.pda import PDA, gibbs_factor

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pdajax._base.checks import as_arrays, as_scalar, check_count
+from pdajax._base.compile import float64_on_cpu
 from pdajax._base.limits import GRID_POINTS, NEWTON_OUTPUTS, NUMBERS
 from pdajax._base.trees import PyTree
 from pdajax._geometry.space import Space
@@ -169,12 +170,8 @@ def _exact(q: Figures, grid: Grid) -> Exact:
 
 
 def _on_a_good_grid(compute: Callable[[Risk, Grid], Figures], *arguments: Any) -> Exact:
-    """On the CPU, as a TPU has no float64."""
-    cpu = jax.local_devices(backend="cpu")[0]
-    with jax.enable_x64(True), jax.default_device(cpu):
-        return _refined(
-            compute, *jax.tree.map(lambda a: jax.device_put(a, cpu) if isinstance(a, jax.Array) else a, arguments)
-        )
+    with float64_on_cpu():
+        return _refined(compute, *jax.tree.map(lambda a: np.asarray(a) if isinstance(a, jax.Array) else a, arguments))
 
 
 def _refined(

@@ -59,7 +59,8 @@ def mixture(x):
 def test_rows_stay_on_their_devices(stated, shape, explicit, monkeypatch):
     monkeypatch.setattr(tiles, "TILE_ENTRIES", 2**14)  # so that these rows are many tiles
     count, names = 20_012, ("rows", "particles")
-    mesh = jax.make_mesh(shape, names) if explicit else Mesh(np.reshape(jax.devices(), shape), names)
+    devices = jax.devices("cpu")
+    mesh = jax.make_mesh(shape, names, devices=devices) if explicit else Mesh(np.reshape(devices, shape), names)
     plain = np.float32(np.random.default_rng(0).normal(size=(count, 2))), np.asarray(start(count=32))
     sharded = [jax.device_put(a, NamedSharding(mesh, PartitionSpec(n))) for a, n in zip(plain, names, strict=True)]
     run = jax.jit(lambda x, theta: pdajax.solve(stated(x), pdajax.AugmentedPDA(), theta, num_steps=2, key=KEY))

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import checkify
 
 import pdajax
 from pdajax import PDA, KineticLangevin, Status
@@ -118,6 +119,24 @@ def test_metrics_and_a_broken_bar(monkeypatch):
     np.testing.assert_allclose(trace["squares"].sum(axis=1), trace["regularizer"], rtol=1e-5)
     with pytest.raises(ValueError, match="'risk'"):
         short_run(metrics=lambda theta: {"risk": theta.sum()})
+
+
+@pytest.mark.parametrize("solver", [PDA(), pdajax.AugmentedPDA(), pdajax.GradientDescent(step_size=0.5)], ids=range(3))
+def test_checkify_finds_only_a_users_own_nan(solver):
+    def run(offset):
+        problem = dataclasses.replace(PROBLEM, neuron=lambda theta, x: jnp.tanh(theta @ x) * jnp.sqrt(offset))
+        return short_run(problem, solver).status
+
+    checked = jax.jit(checkify.checkify(run, errors=checkify.nan_checks))
+    assert checked(1.0)[0].get() is None and "sqrt" in checked(-1.0)[0].get()
+
+
+def test_what_needs_float64_runs_on_the_cpu():
+    """Another of the CPU's devices stands for an accelerator that is the default."""
+    with jax.default_device(jax.devices("cpu")[-1]):
+        design = pdajax.design.optimal(jnp.multiply, parameters=1.0, region=pdajax.domains.Box(lower=0, upper=1))
+        prior = pdajax.empirical_bayes.normal([-3.0, 3.0], 1)
+    assert design.solution.particles.devices() == prior.solution.particles.devices() == {jax.devices("cpu")[0]}
 
 
 class Bare(NamedTuple):

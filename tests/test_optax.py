@@ -174,7 +174,7 @@ def test_groups_and_shards_get_their_own_noise_and_copies_the_same():
     theta, noisy = jnp.zeros(4000), mfld(0.1, lambda2=5.0, key=KEY)
     (move,) = updates_of(optax.partition({1: noisy, 2: noisy}, [1, 2]), [theta, theta], 1)
     assert_mean((move[0] + 400) * (move[1] + 400), 0)
-    mesh = jax.sharding.Mesh(np.reshape(jax.devices(), (2, 2)), ("particles", "rows"))
+    mesh = jax.sharding.Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("particles", "rows"))
     own, both = jax.P("particles"), jax.P(("particles", "rows"))
     for checked in True, False:
         step = jax.shard_map(

@@ -1,5 +1,6 @@
 """`optax.transform`: any solver in the user's own loop."""
 
+import itertools
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -173,3 +174,48 @@ def test_errors_say_what_to_do():
         transform(MFLD(), FEW, key=KEY, like=jnp.zeros(3)).init(START)
     with pytest.raises(TypeError, match="one minibatch"):
         transform(MFLD(), STREAM, key=KEY, batches=True).init(START)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_accumulate_takes_one_step_on_all_the_rows(weighted):
+    """The batches differ in size, and the second is longer than the first that it was shown."""
+    weights = np.linspace(0.1, 3, 32) if weighted else np.ones(32)
+
+    def on(rows):
+        return replace(PROBLEM, data=(X[rows], Y[rows]), sample_weight=weights[rows] if weighted else None)
+
+    def energy(theta, rows):
+        errors = jnp.tanh(theta @ X[rows].T).mean(axis=0) - Y[rows]
+        return jnp.average(errors**2, weights=weights[rows]) / 2 + PROBLEM.lambda1 * jnp.sum(theta**2) / len(theta)
+
+    tx = transform(pdajax.GradientDescent(step_size=0.5), on(slice(4)), key=KEY, batches=True, accumulate=3)
+    params, state = START, tx.init(START)
+    for ends in (0, 4, 10, 16), (16, 22, 28, 32):
+        expected = params - 0.5 * len(params) * jax.grad(energy)(params, slice(ends[0], ends[-1]))
+        for first, last in itertools.pairwise(ends):
+            updates, state = jax.jit(tx.update)(params, state, params, problem=on(slice(first, last)))
+            assert updates.any() == (last == ends[-1])
+            params = optax.apply_updates(params, updates)
+        np.testing.assert_allclose(params, expected, atol=1e-6)
+    assert state.step == 2 and state.status == Status.OK
+
+
+def test_accumulate_takes_the_steps_of_larger_batches():
+    def batches_of(size, **options):
+        def problem_at(k):
+            return replace(PROBLEM, data=tuple(jax.lax.dynamic_slice_in_dim(a, k * size, size) for a in (X, Y)))
+
+        tx = transform(MFLD(), problem_at(0), key=KEY, batches=True, **options)
+        return trained(tx, START, 32 // size, problem_at)
+
+    (params, state), (expected, _) = batches_of(4, accumulate=2), batches_of(8)
+    np.testing.assert_allclose(params, expected, atol=1e-4)
+    assert serialization.from_bytes(state, serialization.to_bytes(state)).step == 4
+
+
+def test_multisteps_would_drop_batches():
+    head = transform(MFLD(), PROBLEM, key=KEY, batches=True)
+    with pytest.raises(ValueError, match="Pass accumulate="):
+        optax.MultiSteps(optax.chain(optax.identity(), head), 2).init(START)
+    with pytest.raises(ValueError, match="needs batches=True"):
+        transform(MFLD(), PROBLEM, key=KEY, accumulate=2)

@@ -103,13 +103,6 @@ def as_scalar(name: str, value: Any, dtype: Any, *, allow_zero: bool = False) ->
     return array
 
 
-def as_schedule(name: str, value: Any, dtype: Any, *, allow_zero: bool = False) -> Any:
-    """A number, a function of the outer step, or `None`."""
-    if callable(value):
-        as_scalar(f"{name}(1)", value(np.int32(1)), dtype, allow_zero=True)
-    return value if value is None or callable(value) else as_scalar(name, value, dtype, allow_zero=allow_zero)
-
-
 def _is_list_of_numbers(node: Any) -> bool:
     if not isinstance(node, list):
         return False

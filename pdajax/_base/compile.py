@@ -27,10 +27,18 @@ RAW = HASTY | {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_
 
 
 @contextlib.contextmanager
-def _arithmetic() -> Iterator[None]:
+def arithmetic() -> Iterator[None]:
     """Accelerators round float32 products by default, and 1/λ₂ magnifies that. A user's own precision wins."""
     precision = jax.config.values["jax_default_matmul_precision"] or "highest"
     with jax.default_matmul_precision(precision), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+@contextlib.contextmanager
+def float64_on_cpu() -> Iterator[None]:
+    """Some accelerators have no float64. One is used only if `JAX_PLATFORMS` leaves the CPU out."""
+    has_cpu = "cpu" in (jax.config.values["jax_platforms"] or "cpu")
+    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu" if has_cpu else None)[0]):
         yield
 
 
@@ -42,7 +50,7 @@ def last_digits() -> Iterator[None]:
     """For a few dozen steps in float64: so every program with small arguments is compiled in haste."""
     token = _is_hurried.set(True)
     try:
-        with jax.enable_x64(True):
+        with float64_on_cpu():
             yield
     finally:
         _is_hurried.reset(token)
@@ -107,7 +115,7 @@ class compiled:
 
     def _new_programs(self, structure: Any, shapes: Any, settings: Any) -> list[Any]:
         def run(*arguments: PyTree) -> PyTree:
-            with _arithmetic():
+            with arithmetic():
                 return _on_any_mesh(functools.partial(self._function, **dict(settings)), arguments)
 
         run.__name__ = self._function.__name__

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from pdajax._base.compile import last_digits
 from pdajax._base.trees import PyTree
 from pdajax._geometry.domain import Uncovered
 from pdajax._geometry.space import Space
 from pdajax._intervals.program import Unsupported
 from pdajax._proofs.bounds import cold
-from pdajax._proofs.potential import exactly, on_the_host
+from pdajax._proofs.potential import exactly
 
 MOST_DIMENSIONS, MOST_PREDICTIONS = 3, 2_000
 MOST_WORK, MOST_BOXES = 5 * 10**7, 100_000  # values over all the boxes: a few seconds' worth
@@ -29,7 +30,7 @@ class Searched(NamedTuple):
     multipliers: Any
 
 
-def _may_be_cheap(problem: Any, particles: PyTree) -> bool:
+def may_be_cheap(problem: Any, particles: PyTree) -> bool:
     if not problem._offers.own_dual or getattr(problem, "free_mass", False) or jax.process_count() > 1:
         return False
     is_small = math.prod(problem._dual_shape(particles)) <= MOST_PREDICTIONS
@@ -38,9 +39,9 @@ def _may_be_cheap(problem: Any, particles: PyTree) -> bool:
 
 def confirmed(problem: Any, searched: Searched, bound: Any, best: Any) -> tuple[Any, bool]:
     """The bound, and whether it is proved. Where boxes find a well that the search missed, it is lower either way."""
-    if not (np.isfinite(bound) and _may_be_cheap(problem, searched.particles)):
+    if not np.isfinite(bound):
         return bound, False
-    with on_the_host():
+    with last_digits():
         potential = exactly(problem, searched.particles, searched.weights, searched.multipliers).potential(
             searched.dual
         )

@@ -22,7 +22,7 @@ from pdajax._base.compile import compiled, is_tracing
 from pdajax._base.random import Purpose, key_for, raw_seed, subkey
 from pdajax._base.status import ConvergenceWarning
 from pdajax._base.trees import PyTree, flatten, rounding, select
-from pdajax._bounds.confirm import Searched, confirmed
+from pdajax._bounds.confirm import Searched, confirmed, may_be_cheap
 from pdajax._diagnostics.energy import weighed
 from pdajax._diagnostics.held import check_one_run, multipliers_of
 from pdajax._numerics.quasi_newton import PATIENCE
@@ -96,16 +96,16 @@ def certify_energy(problem: Statement, solution: Any, *, key: Array, num_steps: 
     check_one_run(solution, "certify_energy")
     _check_convex(offers_of(problem))
     with validating() as is_valid:
-        problem, particles, weights = weighed(problem, solution, None, "certify_energy")
+        stated, (problem, particles, weights) = problem, weighed(problem, solution, None, "certify_energy")
         problem._check_masses(particles, "certify_energy")
     weights = equal_masses(particles, 0) if weights is None else weights
     own = multipliers_of(solution, problem)
     certificate, is_concave, searched = _certify_energy(particles, weights, problem, own, key, num_steps, is_valid())
     if concrete(is_concave):
         warnings.warn(NOT_CONVEX, ConvergenceWarning, stacklevel=2)
-    if is_tracing(certificate):
+    if is_tracing(certificate) or not may_be_cheap(problem, particles):
         return certificate
-    bound, is_proved = confirmed(problem, searched, *jax.device_get((certificate.lower_bound, certificate.best_energy)))
+    bound, is_proved = confirmed(stated, searched, *jax.device_get((certificate.lower_bound, certificate.best_energy)))
     return replace(certificate, lower_bound=jnp.asarray(bound), proved=jnp.asarray(is_proved))
 
 
@@ -146,7 +146,7 @@ def _lowest_excess(objective: Objective, network: Weighted, found: Found) -> Arr
     if not objective.space.free.any():
         return deepest
     far = jnp.where(objective.space.free[None], FAR * found.points, found.points)
-    value = objective.first_variation(network.theta, network.weights)(far)[0]
+    value = objective.minorant(network.theta, network.weights)[0](far)[0]
     value += 2 * rounding(objective.cancelled(far))
     lowest = jnp.fmin(deepest, jnp.nanmin(value) - found.level)
     ran_away = deepest < -(jnp.finfo(deepest.dtype).max ** 0.4)  # so far that there is no room to look further

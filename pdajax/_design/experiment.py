@@ -19,7 +19,7 @@ from pdajax._design.model import FAMILIES, Model, with_its_derivative
 from pdajax._design.region import averaging_rule, probes, shape_of_a_point
 from pdajax._design.table import tabulated
 from pdajax._geometry.space import Space, prepare_domain
-from pdajax._objectives.forms import check_scalar, checked_form, one_row
+from pdajax._objectives.forms import checked_function, one_row, result_form, scalar_function
 from pdajax._objectives.moments import Moments
 from pdajax._objectives.tiles import map_points
 
@@ -107,6 +107,15 @@ def _slopes_at(model: Model, points: PyTree) -> Array:
     return map_points(lambda x: model.slopes(x)[0], points)
 
 
+@compiled_in_haste
+def _derivatives(of: Any, draws: PyTree) -> Array:
+    def estimated(draw: Array) -> Array:
+        found = as_arrays("of", of(take(unflatten(draw[None], draws), 0)))
+        return flatten(take(jax.tree.map(jnp.asarray, found), None))[0]
+
+    return jax.vmap(jax.jacrev(estimated))(flatten(draws))
+
+
 def _wanted(name: Any, of: Any, model: Model, white: np.ndarray, region: PyTree, like: PyTree) -> np.ndarray:
     """For "I", columns whose variances add up to the mean over the region of the response's."""
     if name == "I":
@@ -116,14 +125,8 @@ def _wanted(name: Any, of: Any, model: Model, white: np.ndarray, region: PyTree,
         return axes * np.sqrt(np.maximum(sizes, 0))[:, None]
     if of is None:
         return white.swapaxes(1, 2) if name == "A" else np.broadcast_to(np.eye(white.shape[1]), white.shape)
-    checked_form("function `of`", Partial(of), one_row(model.draws), of="parameters")
-
-    def estimated(draw: Array) -> Array:
-        return flatten(
-            take(jax.tree.map(jnp.asarray, as_arrays("of", of(take(unflatten(draw[None], model.draws), 0)))), None)
-        )[0]
-
-    wanted = (np.asarray(jax.jit(jax.vmap(jax.jacrev(estimated)))(flatten(model.draws))) @ white).swapaxes(1, 2)
+    of = checked_function("function `of`", of, one_row(model.draws), of="parameters")
+    wanted = (np.asarray(_derivatives(of, model.draws)) @ white).swapaxes(1, 2)
     if not np.isfinite(wanted).all() or not wanted.any(axis=(1, 2)).all():
         raise ValueError("The derivative of `of` in the parameters must be finite, and not 0.")
     unit = wanted / np.maximum(np.linalg.norm(wanted, axis=1, keepdims=True), np.finfo(float).tiny)
@@ -167,21 +170,24 @@ def stated(
     prior: Any,
     existing: Any,
     like: PyTree,
-) -> Experiment:
-    """The arguments are those of `design.optimal`."""
+) -> tuple[Experiment, Moments]:
+    """With the user's functions as they now trace, and as they were given. The arguments are those of `optimal`."""
     _check_words(mean, criterion, of, family)
     draws, chances = _draws(parameters, prior)
     like = shape_of_a_point(region, like, lambda x: mean(x, jax.tree.map(jnp.asarray, take(draws, 0))))
     space, points, size = Space(prepare_domain(region, like)[0], like), probes(region, like), flatten(draws).shape[1]
     INFORMATION.check("The model", len(chances), size, size)
-    model = Model(mean=Partial(mean), variance=Partial(family if callable(family) else FAMILIES[family]), draws=draws)
-    if not getattr(checked_form("model", model.mean, one_row(like), one_row(draws), of="a point"), "size", 0):
+    own: dict[str, Any] = {"mean": Partial(mean), "variance": Partial(family if callable(family) else FAMILIES[family])}
+    mean = checked_function("model", own["mean"], one_row(like), one_row(draws), of="a point")
+    if not (responses := getattr(result_form(mean, one_row(like), one_row(draws)), "size", 0)):
         raise ValueError("The model must return a scalar or one array: the mean response.")
+    variance = checked_function("family", own["variance"], jax.ShapeDtypeStruct((responses,), float), of="a mean")
+    model = Model(mean=mean, variance=variance, draws=draws)
     model, rows = with_limits(with_its_derivative(model, take(like, 0), space), points)
     white = whitener(model, rows)
 
     if function := Partial(criterion) if callable(criterion) else None:
-        check_scalar("criterion", function, jax.ShapeDtypeStruct((size, size), float), of="a matrix")
+        function = scalar_function("criterion", function, jax.ShapeDtypeStruct((size, size), float), of="a matrix")
     loss = Criterion(
         name="given" if function else criterion,
         has_prior=prior is not None and prior is not False,
@@ -197,4 +203,9 @@ def stated(
 
     information = Information(model, white, table=tabulated(whitened_rows, space) if model.has_loop else None)
     information = information if existing is None else _with_existing(information, existing, like)
-    return Experiment(Moments(features=information, loss=loss, domain=region), points)
+    as_given = Moments(
+        features=replace(information, model=replace(model, **own)),
+        loss=replace(loss, function=function and Partial(criterion)),
+        domain=region,
+    )
+    return Experiment(Moments(features=information, loss=loss, domain=region), points), as_given

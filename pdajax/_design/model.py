@@ -11,8 +11,8 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.tree_util import register_dataclass
 
+from pdajax._base.jaxprs import equations
 from pdajax._base.trees import STATIC, PyTree, flatten, take, unflatten
-from pdajax._objectives.forms import equations
 
 LEAST_VARIANCE = 1e-200  # where a mean underflows, its derivative has too, and the run tells nothing
 DIFFERENCE = 1e-5  # of a factor's range: about the cube root of rounding

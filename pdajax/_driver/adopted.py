@@ -3,6 +3,7 @@
 Ours have that form. A user's promises only `init`, `step` and `state.particles`, so its state is kept inside one.
 """
 
+import operator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,10 +17,11 @@ from pdajax._base.checks import check_same_form
 from pdajax._base.compile import compiled
 from pdajax._base.random import Purpose, key_for
 from pdajax._base.status import Status, is_frozen
+from pdajax._base.traced import traced
 from pdajax._base.trees import PyTree, all_finite, choose, flatten
 from pdajax._diagnostics.snapshot import as_state
 from pdajax._objectives.objective import mean_over
-from pdajax._objectives.prepare import objective_of, prepare
+from pdajax._objectives.prepare import objective_of, prepare, with_own_functions
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.solver import Solver, start, take_step, with_rows
 from pdajax._solvers.state import State
@@ -34,11 +36,14 @@ class Ours:
     def anneals(self) -> bool:
         return getattr(self.solver, "anneal", None) is not None
 
-    def init(self, given: Any, problem: Statement, particles: PyTree, key: Array) -> Any:
+    def init(self, given: Any, stated: Statement, problem: Statement, particles: PyTree, key: Array) -> Any:
         """What is prepared already isn't checked again, unless a subclass has its own `init`."""
         if getattr(given.init, "__func__", None) is Solver.init:
             return self.solver._first_state(problem, particles, key)
-        return given.init(problem, particles, key=key)
+        return given.init(with_own_functions(problem, stated, particles), particles, key=key)
+
+    def traced_for(self, state: Any) -> "Ours":
+        return self
 
     def enter(self, problem: Statement, state: Any) -> State:
         return state
@@ -76,16 +81,20 @@ class Wrapped(NamedTuple):
 @register_dataclass
 @dataclass(frozen=True)
 class Theirs:
-    their_step: Any
+    their_step: Any  # of the problem and its state; or, once it is traced, of that state alone
+    problem: Any = None  # with the user's own functions, until then
 
     anneals: ClassVar[bool] = False
 
-    def init(self, given: Any, problem: Statement, particles: PyTree, key: Array) -> Any:
-        return given.init(problem, particles, key=key)
+    def init(self, given: Any, stated: Statement, problem: Statement, particles: PyTree, key: Array) -> Any:
+        return given.init(self.problem, particles, key=key)
 
-    def enter(self, problem: Statement, state: Any) -> State:
+    def traced_for(self, state: Any) -> "Theirs":
         if not hasattr(state, "particles"):
             raise TypeError("A solver's state must have a `particles` attribute.")
+        return Theirs(traced("solver's step", Partial(operator.call, self.their_step, self.problem), state))
+
+    def enter(self, problem: Statement, state: Any) -> State:
         return _entered(state, problem, self.their_step)
 
     def aiming(self, problem: Statement, gap: Array) -> "Ours":
@@ -99,7 +108,7 @@ class Theirs:
 
     def step(self, problem: Statement, state: State) -> tuple[State, dict[str, Array]]:
         """The run is frozen when the particles or their energy stop being finite."""
-        inner, info = self.their_step(problem, state.memory.inner)
+        inner, info = self.their_step(state.memory.inner)
         try:
             chex.assert_trees_all_equal_shapes_and_dtypes(inner.particles, state.particles)
         except AssertionError as error:
@@ -131,26 +140,26 @@ def _around(problem: Statement, inner: Any, info: dict[str, Array]) -> State:
 
 @compiled
 def _entered(inner: Any, problem: Statement, step: Any) -> State:
-    info = jax.eval_shape(step, problem, inner)[1]
+    info = jax.eval_shape(step, inner)[1]
     if not isinstance(info, dict):
         raise TypeError(f"A solver's step must return (state, info), with info a dict; got {type(info).__name__}.")
     return _around(problem, inner, jax.tree.map(jnp.zeros_like, info))
 
 
 def in_one_form(solver: Any) -> Solver | Theirs:
-    """A solver that is a pytree compiles once; any other may have changed since the last call."""
     if not (hasattr(solver, "init") and hasattr(solver, "step")) or isinstance(solver, type):
         raise TypeError(f"solver must be an object with init and step, such as pdajax.PDA(); got {solver!r}.")
     if isinstance(solver, Theirs) or getattr(solver.step, "__func__", None) is Solver.step:
         return solver
     if jax.tree_util.all_leaves([solver]):
-        return Theirs(Partial(lambda problem, state: solver.step(problem, state)))
+        return Theirs(Partial(solver.step))
     return Theirs(Partial(type(solver).step, solver))
 
 
 def adopt(problem: Statement, solver: Any, particles: PyTree) -> tuple[Statement, PyTree, Ours | Theirs]:
     """Check all three."""
     if isinstance(solver := in_one_form(solver), Theirs):
-        return *prepare(problem, particles, constrained=True), solver
+        prepared, particles = prepare(problem, particles, constrained=True)
+        return prepared, particles, Theirs(solver.their_step, with_own_functions(prepared, problem, particles))
     problem, particles, solver = solver._prepared(problem, particles)
     return problem, particles, Ours(solver)

@@ -22,6 +22,7 @@ from jax.tree_util import Partial, register_dataclass
 from pdajax._base.compile import compiled, compiled_in_haste, is_tracing
 from pdajax._base.limits import NUMBERS
 from pdajax._base.status import Status, is_frozen
+from pdajax._base.traced import traced
 from pdajax._base.trees import STATIC, PyTree, only_if
 from pdajax._diagnostics.held import with_masses
 from pdajax._diagnostics.snapshot import verdict
@@ -50,7 +51,7 @@ class Job:
 
     problem: Statement
     solver: Any
-    metrics: Metrics | None
+    metrics: Metrics | None = None  # from `traced_metrics`
     tolerance: Array | None = None
     is_valid: Any = None
     gap: Array | None = None
@@ -74,18 +75,22 @@ def _needs_weights(metrics: Metrics) -> bool:
     return wanted is not None and wanted.default is wanted.empty
 
 
-def _metrics(metrics: Metrics | None, particles: PyTree, weights: Array | None) -> dict[str, Any]:
-    if metrics is None:
-        return {}
+def _metrics(metrics: Metrics, particles: PyTree, weights: Array | None) -> dict[str, Any]:
     with with_masses(particles, weights):
         if not _needs_weights(metrics):
             return metrics(particles)
         return metrics(particles, weights=equal_masses(particles, 0) if weights is None else weights)
 
 
-def check_trace(job: Job, particles: PyTree, num_steps: int) -> None:
+def traced_metrics(metrics: Metrics, particles: PyTree, weights: Array | None) -> Metrics:
+    """A function of the particles and their masses."""
+    metrics = metrics if isinstance(metrics, Partial) else Partial(metrics)
+    return traced("function `metrics`", Partial(_metrics, metrics), particles, weights)
+
+
+def check_trace(metrics: Metrics | None, particles: PyTree, weights: Array | None, num_steps: int) -> None:
     """For a trace that is made at full length, however soon the run ends."""
-    extra = result_form(Partial(_metrics, job.metrics), particles, None)
+    extra = metrics and result_form(metrics, particles, weights)
     row = TRACE_ENTRIES + sum(entry.size for entry in jax.tree.leaves(extra))
     NUMBERS.check("The trace", num_steps, row, advice="It has a row for each of num_steps: resume a shorter run.")
 
@@ -94,7 +99,7 @@ def check_trace(job: Job, particles: PyTree, num_steps: int) -> None:
 def _step(job: Job, state: State) -> tuple[State, Trace]:
     """One step, and its row of the trace. A user's own `energy`, `temperature` or `gap` takes the place of ours."""
     state, info = job.solver.step(job.problem, state)
-    extra = _metrics(job.metrics, state.particles, state.weights)
+    extra = {} if job.metrics is None else job.metrics(state.particles, state.weights)
     if not isinstance(extra, dict):
         raise TypeError(f"metrics must return a dict, got {type(extra).__name__}.")
     if taken := sorted(extra.keys() & info.keys() - {"gap"}):
@@ -147,7 +152,7 @@ def _written(trace: Trace, index: Array, row: Trace) -> Trace:
 
 @compiled
 def _whole(state: State, job: Job, *, num_steps: int, show: bool) -> tuple[State, Trace]:
-    check_trace(job, state.particles, num_steps)
+    check_trace(job.metrics, state.particles, state.weights, num_steps)
 
     @functools.partial(jax.checkpoint, prevent_cse=False)  # a gradient then keeps one state a step, not every update
     def step(carry: tuple[State, Trace, Array]) -> tuple[State, Trace, Array]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pdajax._base.checks import as_scalar, check_count
-from pdajax._base.compile import is_tracing
+from pdajax._base.compile import is_tracing, last_digits
 from pdajax._base.limits import ATOMS, NUMBERS
 from pdajax._base.status import ConvergenceWarning
 from pdajax._base.trees import PyTree, length, row_size
@@ -18,7 +18,7 @@ from pdajax._driver.exactly import Run
 from pdajax._objectives.prepare import NEEDS_DUAL, offers_of, prepare_dual
 from pdajax._objectives.statement import Statement
 from pdajax._proofs.bounds import Proved, cold, warm
-from pdajax._proofs.potential import Potential, exactly_held, offered_energy, on_the_host
+from pdajax._proofs.potential import Potential, exactly_held, offered_energy
 from pdajax._weighted.gap import NOT_CONVEX
 
 MOST_BOXES = 2_000_000
@@ -72,7 +72,7 @@ def prove(problem: Statement, solution: Any, *, gap: float, max_boxes: int = MOS
         raise ValueError("prove bounds distributions, so it can't take free_mass: use certify_energy.")
     if is_tracing((problem, held(solution).particles)):
         raise TypeError("A proof takes as many boxes as it needs, so call prove outside jit and vmap.")
-    with on_the_host():
+    with last_digits():
         gap = float(as_scalar("gap", gap, np.float64))
         start = exactly_held(problem, solution)
         NUMBERS.check("max_boxes × twice the numbers in a particle", max_boxes, 2, row_size(start.particles))

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 from jax import Array
-from jax.tree_util import Partial
 
 from pdajax._base.checks import as_scalar, check_count, check_key, validating
 from pdajax._base.limits import STEPS
@@ -12,7 +11,7 @@ from pdajax._base.trees import PyTree, Scalar, working_dtype
 from pdajax._diagnostics.held import for_each_member, sweep_shape
 from pdajax._driver.adopted import adopt
 from pdajax._driver.advice import warn_of
-from pdajax._driver.loop import NO, Job, Metrics, check_trace, look, run
+from pdajax._driver.loop import NO, Job, Metrics, check_trace, look, run, traced_metrics
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.carried import TransformState
 from pdajax._solvers.solution import Solution
@@ -61,8 +60,9 @@ def solve(
         ```
     """
     check_key(key)
-    job, particles = _job(problem, solver, particles, num_steps, metrics, tolerance, gap, padded=True)
-    return _finish(job, solver, job.solver.init(solver, job.problem, particles, key), num_steps, progress, padded=True)
+    job, particles = _job(problem, solver, particles, num_steps, tolerance, gap, padded=True)
+    state = job.solver.init(solver, problem, job.problem, particles, key)
+    return _finish(job, problem, solver, state, num_steps, metrics, progress, padded=True)
 
 
 def solve_briefly(
@@ -76,9 +76,9 @@ def solve_briefly(
     is_draft: bool = False,
 ) -> Solution:
     """`solve`, outside `jit`, with a trace that ends where the run does. So a `num_steps` not reached costs nothing."""
-    job, particles = _job(problem, solver, particles, num_steps, None, tolerance, padded=False)
-    job = replace(job, is_draft=is_draft)
-    return _finish(job, solver, job.solver.init(solver, job.problem, particles, key), num_steps, False, padded=False)
+    job, particles = _job(problem, solver, particles, num_steps, tolerance, padded=False)
+    state = job.solver.init(solver, problem, job.problem, particles, key)
+    return _finish(replace(job, is_draft=is_draft), problem, solver, state, num_steps, padded=False)
 
 
 def resume(
@@ -117,36 +117,26 @@ def resume(
             return resume(problem, solver, state, num_steps=num_steps, metrics=metrics, progress=progress, **ends)
 
         return for_each_member(member, problem, state, solver, {"tolerance": tolerance, "gap": gap})
-    job, particles = _job(problem, solver, state.particles, num_steps, metrics, tolerance, gap, padded=True)
+    job, particles = _job(problem, solver, state.particles, num_steps, tolerance, gap, padded=True)
     state = job.solver.resumable(job.problem, particles, state)
-    return _finish(job, solver, state, num_steps, progress, padded=True)
+    return _finish(job, problem, solver, state, num_steps, metrics, progress, padded=True)
 
 
 def has_arrived(problem: Statement, solver: Any, state: Any, tolerance: Scalar | None) -> bool:
     """Whether the tolerance stops a run at this state, which its step count can't tell if that was its last anyway."""
     if tolerance is None or not state.step:
         return False
-    job = _job(problem, solver, state.particles, 1, None, tolerance, padded=False)[0]
+    job = _job(problem, solver, state.particles, 1, tolerance, padded=False)[0]
     return bool(look(state, job.problem, job.tolerance, NO, NO)[0])
 
 
 def _job(
-    problem: Statement,
-    solver: Any,
-    particles: PyTree,
-    num_steps: int,
-    metrics: Any,
-    tolerance: Any,
-    gap: Any = None,
-    *,
-    padded: bool,
+    problem: Statement, solver: Any, particles: PyTree, num_steps: int, tolerance: Any, gap: Any = None, *, padded: bool
 ) -> tuple[Job, PyTree]:
     check_count("num_steps", num_steps)
     STEPS.check("num_steps", num_steps)
     if gap is not None and tolerance is not None:
         raise ValueError("A tolerance would stop the run before its gap is closed: pass one of the two.")
-    if metrics is not None and not isinstance(metrics, Partial):
-        metrics = Partial(metrics)
     with validating() as is_valid:
         problem, particles, adopted = adopt(problem, solver, particles)
         if tolerance is not None:
@@ -154,14 +144,29 @@ def _job(
         if gap is not None:
             gap = as_scalar("gap", gap, working_dtype(particles))
             adopted = adopted.aiming(problem, gap)
-    job = Job(problem, adopted, metrics, tolerance, is_valid(), gap)
+    job = Job(problem, adopted, None, tolerance, is_valid(), gap)
     if padded == job.may_stop:
-        check_trace(job, particles, num_steps)
+        check_trace(None, particles, None, num_steps)
     return job, particles
 
 
-def _finish(job: Job, solver: Any, state: Any, num_steps: int, progress: bool, *, padded: bool) -> Solution:
+def _finish(
+    job: Job,
+    stated: Statement,
+    solver: Any,
+    state: Any,
+    num_steps: int,
+    metrics: Metrics | None = None,
+    progress: bool = False,
+    *,
+    padded: bool,
+) -> Solution:
+    job = replace(job, solver=job.solver.traced_for(state))
     state = marked(job.solver.enter(job.problem, state), job.is_valid)
+    if metrics is not None:
+        job = replace(job, metrics=traced_metrics(metrics, state.particles, state.weights))
+        if padded == job.may_stop:
+            check_trace(job.metrics, state.particles, state.weights, num_steps)
     state, trace = run(job, state, int(num_steps), bool(progress), padded)
     warn_of(state, solver, job.problem, job.gap)
     return Solution(
@@ -169,5 +174,5 @@ def _finish(job: Job, solver: Any, state: Any, num_steps: int, progress: bool, *
         state=job.solver.leave(state),
         status=state.status,
         trace=trace,
-        _neuron=job.problem._predictor(),
+        _neuron=stated._predictor(),
     )

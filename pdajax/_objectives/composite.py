@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr
 
-from pdajax._base.random import normal_like
+from pdajax._base.random import Purpose, key_for, normal_like
 from pdajax._base.trees import PyTree, length, per_row, take
 from pdajax._objectives.features import Features, Shifted
 from pdajax._objectives.objective import Field, Objective, Potential
@@ -23,6 +23,8 @@ from pdajax._objectives.outer import Outer
 from pdajax._objectives.rows import Rows, random_rows, rows_in_turn
 from pdajax._objectives.statement import Statement
 from pdajax._objectives.tiles import map_tiles, scan_tiles, sum_tiles
+
+SPREAD = 32  # particles, whose features show which way from a prediction the loss's domain lies
 
 
 class Composite(Objective):
@@ -125,6 +127,15 @@ class Composite(Objective):
 
     def first_variation(self, theta: Array, weights: Array | None = None) -> Potential:
         return self.potential(self.outer.slopes(self.outputs(theta, weights)))
+
+    def spread_outputs(self) -> Array:
+        """Those of particles that are spread over the whole space."""
+        form = jnp.zeros((SPREAD, len(self.space.free)), self.space.dtype)
+        return self.outputs(self.space.scatter(normal_like(key_for(jnp.zeros(2, jnp.uint32), Purpose.START), form), 1))
+
+    def minorant(self, theta: Array, weights: Array | None = None) -> tuple[Potential, Array]:
+        dual, below = self.outer.subgradient(self.outputs(theta, weights), self.spread_outputs)
+        return self.potential(dual), below
 
     def change_columns(self, points: Array, z: Array) -> Array:
         """The `changes` of a few points on every example, with the points on the last axis."""

@@ -1,7 +1,7 @@
 """A constraint as the user states it, and its checks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from jax.tree_util import register_dataclass
 
 from pdajax._base.checks import as_arrays, cast, require
 from pdajax._base.trees import PyTree, working_dtype, wrap_callables
-from pdajax._objectives.forms import checked_form, one_row, shapes
+from pdajax._objectives.forms import checked_function, one_row, result_form, shapes
 
 
 @register_dataclass
@@ -56,14 +56,15 @@ def _prepared(name: str, constraint: Any, particles: PyTree) -> Constraint:
     if constraint.lower is None and constraint.upper is None:
         raise ValueError(f"{name} has neither a lower nor an upper end, so it would constrain nothing.")
     dtype = working_dtype(particles)
-    form = checked_form(f"function of {name}", constraint.function, one_row(particles, dtype))
+    function = checked_function(f"function of {name}", constraint.function, one_row(particles, dtype))
+    form = result_form(function, one_row(particles, dtype))
     if not getattr(form, "size", 0):
         raise ValueError(f"The function of {name} must return a scalar or one array, but gave {shapes(form)}.")
     lower = _end(f"{name}.lower", constraint.lower, -np.inf, form.shape, dtype)
     upper = _end(f"{name}.upper", constraint.upper, np.inf, form.shape, dtype)
     message = f"{name} has its lower above its upper: {constraint.lower} and {constraint.upper}."
     require(lambda lower, upper: lower <= upper, lower, upper, message=lambda *_: message)
-    return replace(constraint, lower=lower, upper=upper)
+    return Constraint(function=function, lower=lower, upper=upper)
 
 
 def prepare_constraints(constraints: Any, particles: PyTree) -> tuple[Constraint, ...]:

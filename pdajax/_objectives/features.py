@@ -8,7 +8,9 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 
+from pdajax._base.traced import is_fixed, traced
 from pdajax._base.trees import PyTree, flatten, length, per_row, row_sums, working_dtype
 from pdajax._objectives.tiles import Pairwise, map_tiles, on_pairs, tile_rows
 
@@ -63,6 +65,27 @@ class Factored(abc.ABC):
 
     def __call__(self, theta: PyTree, x: PyTree) -> Array:
         return self._readout(theta) * self._feature(theta, x)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class TracedFactors(Factored):
+    readout: Any
+    feature: Any
+
+    def _readout(self, theta: PyTree) -> Array:
+        return self.readout(theta)
+
+    def _feature(self, theta: PyTree, x: PyTree) -> Array:
+        return self.feature(theta, x)
+
+
+def traced_pairwise(name: str, function: Any, first: PyTree, row: PyTree) -> Any:
+    """`traced`, for a function that may be a `Factored` neuron, and then stays one."""
+    if not isinstance(function, Factored) or is_fixed(function):
+        return traced(name, function, first, row)
+    readout, feature = (Partial(method, function) for method in (type(function)._readout, type(function)._feature))
+    return TracedFactors(traced(name, readout, first), traced(name, feature, first, row))
 
 
 def _integral(readout: Array, features: Array, weights: Array | None) -> Array:

@@ -1,22 +1,14 @@
-"""The shapes that users' functions take and return, found without running them."""
+"""Users' functions, traced and checked against the shapes that they must take and return."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 
+from pdajax._base.jaxprs import equations
+from pdajax._base.traced import Untraceable, traced
 from pdajax._base.trees import PyTree
 
 JUMPS = {"lt", "le", "gt", "ge", "sign", "floor", "ceil", "round", "rem", "argmax", "argmin"}  # JAX's primitives
-
-
-def equations(program: Any) -> Iterator[Any]:
-    """Those of a jaxpr, and of those that it calls, such as a `jit` or a `checkpoint`."""
-    for equation in program.eqns:
-        yield equation
-        for parameter in jax.tree.leaves(equation.params):
-            if hasattr(parameter, "eqns"):
-                yield from equations(parameter)
 
 
 def may_jump(function: Any, *arguments: PyTree) -> bool:
@@ -40,7 +32,7 @@ def _call(function: Any, *arguments: PyTree) -> Any:
 
 
 def result_form(function: Any, *arguments: PyTree) -> Any:
-    """It is cached, so a second solve doesn't trace the user's functions again."""
+    """Of a function that has been `traced`."""
     return _call.eval_shape(function, *arguments)
 
 
@@ -52,15 +44,21 @@ def check_real(name: str, result: PyTree) -> None:
         )
 
 
-def checked_form(name: str, function: Any, *arguments: PyTree, of: str = "particles") -> Any:
+def checked_function(name: str, function: Any, *arguments: PyTree, of: str = "particles") -> Any:
+    """The function, traced for arguments of this form."""
     try:
+        function = traced(name, function, *arguments)
         result = result_form(function, *arguments)
+    except Untraceable:
+        raise
     except (TypeError, ValueError, IndexError, KeyError) as error:
         raise ValueError(f"The {name} can't take {of} of shape {shapes(arguments[0])}: {error}") from error
     check_real(name, result)
-    return result
+    return function
 
 
-def check_scalar(name: str, function: Any, *arguments: PyTree, of: str = "particles") -> None:
-    if (shape := shapes(checked_form(name, function, *arguments, of=of))) != ():
+def scalar_function(name: str, function: Any, *arguments: PyTree, of: str = "particles") -> Any:
+    function = checked_function(name, function, *arguments, of=of)
+    if (shape := shapes(result_form(function, *arguments))) != ():
         raise ValueError(f"The {name} must return a scalar, but gave shape {shape}.")
+    return function

@@ -10,7 +10,7 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from pdajax._base.trees import PyTree, Scalar, working_dtype
-from pdajax._objectives.forms import check_scalar
+from pdajax._objectives.forms import scalar_function
 from pdajax._objectives.objective import Field, Objective
 from pdajax._objectives.statement import Offers, Statement, squared_norm
 
@@ -43,8 +43,8 @@ class Functional(Statement):
 
     def _checked(self, particles: PyTree) -> dict[str, Any]:
         dtype = working_dtype(particles)
-        check_scalar("energy", self.energy, jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, dtype), particles))
-        return {}
+        form = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, dtype), particles)
+        return {"energy": scalar_function("energy", self.energy, form)}
 
     def _objective(self, like: PyTree) -> Objective:
         return Opaque(self, like)

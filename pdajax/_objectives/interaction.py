@@ -12,7 +12,7 @@ from jax.tree_util import register_dataclass
 from pdajax._base.checks import require
 from pdajax._base.compile import compiled
 from pdajax._base.trees import STATIC, PyTree, Scalar, flatten, unflatten, working_dtype
-from pdajax._objectives.forms import check_scalar, one_row
+from pdajax._objectives.forms import one_row, scalar_function
 from pdajax._objectives.objective import Field, Objective, Potential, mean_over
 from pdajax._objectives.statement import Offers, Statement, squared_norm
 from pdajax._objectives.tiles import Pairwise, map_points, on_pairs, sum_tiles, tile_rows
@@ -57,10 +57,9 @@ class Interaction(Statement):
 
     def _checked(self, particles: PyTree) -> dict[str, Any]:
         one = one_row(particles, working_dtype(particles))
-        check_scalar("kernel", self.kernel, one, one)
-        if self.potential is not None:
-            check_scalar("potential", self.potential, one)
-        return {}
+        kernel = scalar_function("kernel", self.kernel, one, one)
+        potential = None if self.potential is None else scalar_function("potential", self.potential, one)
+        return {"kernel": kernel, "potential": potential}
 
     def _objective(self, like: PyTree) -> Objective:
         return Interacting(self, like)

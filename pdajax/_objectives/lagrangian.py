@@ -159,6 +159,10 @@ class Lagrangian(Objective):
         own, added = (part.first_variation(theta, weights) for part in (self.plain, self.added))
         return functools.partial(_sum, own, added)
 
+    def minorant(self, theta: Array, weights: Array | None = None) -> tuple[Potential, Array]:
+        own, below = self.plain.minorant(theta, weights)
+        return functools.partial(_sum, own, self.added.first_variation(theta, weights)), below
+
     def second_variation(self, points: Array, outputs: Any) -> Array:
         return self.plain.second_variation(points, outputs[0]) + self.added.second_variation(points, outputs[1])
 

@@ -1,5 +1,6 @@
 """A user's loss as an outer function. Its dual is its derivative, as it is."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,10 @@ from jax import Array, lax
 
 from pdajax._base.trees import PyTree, per_row, row_sums
 from pdajax._objectives.conjugate import tangent_point
+from pdajax._objectives.forms import one_row
 from pdajax._objectives.known_losses import known_of
 from pdajax._objectives.outer import Bend, Outer, Tangent
+from pdajax._objectives.tangents import Line, has_branches, supporting
 
 # The near moves that `slack` tries, in units of the predictions' spread: one uphill, none, and then downhill ones. The
 # best of them gains at least 8/9 of a parabola's fall. The far ones go on, to 2¹⁴ times the spread or 1.
@@ -91,6 +94,25 @@ class Loss(Outer):
         u, dual = tangent_point(self, dual, z) if exact is None else exact(dual, self.y)
         return Tangent(self.losses, u, dual), dual
 
+    @property
+    def _targets(self) -> PyTree:
+        return self.y
+
+    def supporting(self, tangent: Tangent, inside: Callable[[], Array]) -> Tangent:
+        if known_of(self.loss).is_smooth or not has_branches(self.loss, *one_row((tangent.u, self._targets))):
+            return tangent
+        lines = Line(tangent.u, tangent.losses(tangent.u), tangent.dual)
+        lines, is_kept = jax.vmap(functools.partial(supporting, self.loss))(self._targets, lines, inside())
+        plain = Loss(loss=self.loss, y=self._targets)
+        return Tangent(lambda z: jnp.where(is_kept, tangent.losses(z), plain.losses(z)), lines.u, lines.slope)
+
+    def subgradient(self, z: Array, inside: Callable[[], Array]) -> tuple[Array, Array]:
+        own = self.own_tangent(z)[0]
+        if (tangent := self.supporting(own, inside)) is own:
+            return own.dual, jnp.zeros((), z.dtype)
+        below = self.losses(z) - tangent.losses(tangent.u) - row_sums(tangent.dual * (z - tangent.u))
+        return tangent.dual, self.mean(below)
+
     def envelope(self, z: Array) -> tuple[Array, Array] | None:
         """That of a vector's loss would be no bisection."""
         if z.ndim > 1 or known_of(self.loss).is_smooth:
@@ -121,6 +143,10 @@ class Envelope(Loss):
 
     tau: Array
     reach: Array
+
+    @property
+    def _targets(self) -> PyTree:
+        return self.y[0]
 
     def slopes(self, z: Array) -> Array:
         """The `s` at which `s = ℓ′(z − τ·(s − g))`. It lies between `g` and `ℓ′(z)`."""

@@ -66,10 +66,11 @@ class Mixture(Statement):
     def _checked(self, particles: PyTree) -> dict[str, Any]:
         if isinstance(self.data, Stream):
             raise TypeError("A Mixture's data must be the rows themselves, not a Stream.")
-        x, output = prepare_inputs(self.log_likelihood, particles, self.data, "log_likelihood", "data")
-        if output != ():
-            raise ValueError(f"The log_likelihood must return a scalar, but gave shape {output}.")
-        return {"data": x, "sample_weight": prepare_shares(self.sample_weight, length(x), working_dtype(particles))}
+        function, x, output = prepare_inputs(self.log_likelihood, particles, self.data, "log_likelihood", "data")
+        if output.shape != ():
+            raise ValueError(f"The log_likelihood must return a scalar, but gave shape {output.shape}.")
+        shares = prepare_shares(self.sample_weight, length(x), working_dtype(particles))
+        return {"log_likelihood": function, "data": x, "sample_weight": shares}
 
     def _objective(self, like: PyTree) -> Objective:
         x, shares = self.data, self.sample_weight

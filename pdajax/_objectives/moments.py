@@ -20,7 +20,7 @@ from pdajax._base.trees import (
 from pdajax._numerics.quasi_newton import Landscape, minimize
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.features import Neurons
-from pdajax._objectives.forms import check_scalar, checked_form, one_row
+from pdajax._objectives.forms import checked_function, one_row, result_form, scalar_function
 from pdajax._objectives.loss import Loss
 from pdajax._objectives.objective import Objective
 from pdajax._objectives.outer import Bend, Tangent
@@ -85,14 +85,16 @@ class Moments(Statement):
     def _means(self, particles: PyTree) -> PyTree:
         """Their form."""
         dtype = working_dtype(particles)
-        found = checked_form("function `features`", self.features, one_row(particles, dtype))
+        found = result_form(self.features, one_row(particles, dtype))
         return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, dtype), found)
 
     def _checked(self, particles: PyTree) -> dict[str, Any]:
-        if not self._dual_shape(particles)[1]:
+        one = one_row(particles, working_dtype(particles))
+        traced = replace(self, features=checked_function("function `features`", self.features, one))
+        if not traced._dual_shape(particles)[1]:
             raise ValueError("features must return an array, or a pytree of them, but gave no numbers.")
-        check_scalar("loss", self.loss, self._means(particles), of="the features' means")
-        return {}
+        loss = scalar_function("loss", self.loss, traced._means(particles), of="the features' means")
+        return {"features": traced.features, "loss": loss}
 
     def _objective(self, like: PyTree) -> Objective:
         model = jax.tree.map(lambda leaf: np.zeros((1, *leaf.shape), leaf.dtype), self._means(like))

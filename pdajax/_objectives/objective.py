@@ -72,6 +72,13 @@ class Objective(abc.ABC):
     def second_variation(self, points: Array, outputs: Any) -> Array:
         """How mass added at each of a few points changes `V` at each, near particles with these outputs."""
 
+    def minorant(self, theta: Array, weights: Array | None = None) -> tuple[Potential, Array]:
+        """The `V` of a tangent that is known to lie below the energy, and how far below it is at these particles.
+
+        That is NaN if none is known. Wherever the loss is smooth this is the first variation, and 0.
+        """
+        return self.first_variation(theta, weights), jnp.zeros((), theta.dtype)
+
     def draw(self, size: int | None, key: Array) -> "Objective":
         """An unbiased estimate, from one batch of `size` examples. `None` is all of them, or a stream's own size."""
         return self

@@ -68,6 +68,14 @@ class Outer(abc.ABC):
         slopes = self.slopes(z)
         return Tangent(self.losses, z, slopes), slopes
 
+    def supporting(self, tangent: Tangent, inside: Callable[[], Array]) -> Tangent:
+        """One that is known to lie below the loss. `inside` gives predictions well within its domain."""
+        return tangent
+
+    def subgradient(self, z: Array, inside: Callable[[], Array]) -> tuple[Array, Array]:
+        """The slopes of a `supporting` tangent near `z`, and how far it is below the risk there."""
+        return self.slopes(z), jnp.zeros((), z.dtype)
+
     def unit_losses(self, dual: Array) -> Array:
         """What a tangent's losses leave out, where they are in units that the dual sets."""
         return jnp.zeros(len(dual), dual.dtype)

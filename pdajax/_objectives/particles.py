@@ -86,7 +86,10 @@ def predict_with(predictor: Any, particles: PyTree, x: PyTree, weights: Any = No
     if predictor is None:
         raise TypeError("Only a Problem or a Mixture makes predictions. Here the particles themselves are the result.")
     particles = prepare_particles(particles)
-    return _predict(particles, predictor, prepare_inputs(predictor, particles, x)[0], masses(weights, particles))
+    features: Any = predictor if isinstance(predictor, Features) else Neurons(predictor)
+    [function] = vars(features).values()  # the user's
+    function, x, _ = prepare_inputs(function, particles, x)
+    return _predict(particles, type(features)(function), x, masses(weights, particles))
 
 
 def masses(weights: Any, particles: PyTree) -> Any:
@@ -99,6 +102,5 @@ def masses(weights: Any, particles: PyTree) -> Any:
 
 
 @compiled
-def _predict(particles: PyTree, predictor: Any, x: PyTree, weights: Array | None) -> Array:
-    features = predictor if isinstance(predictor, Features) else Neurons(predictor)
+def _predict(particles: PyTree, features: Features, x: PyTree, weights: Array | None) -> Array:
     return features.outputs(widened(particles), x, weights)

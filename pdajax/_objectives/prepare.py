@@ -12,9 +12,10 @@ from pdajax._base.trees import PyTree, working_dtype
 from pdajax._geometry.space import is_domain, prepare_domain
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.constraint import prepare_constraints
-from pdajax._objectives.forms import check_scalar, one_row, shapes
+from pdajax._objectives.forms import one_row, scalar_function, shapes
 from pdajax._objectives.objective import Objective
 from pdajax._objectives.statement import Offers, Statement
+from pdajax._objectives.stream import Stream, with_prepared_draws
 
 S = TypeVar("S", bound=Statement)
 
@@ -50,9 +51,10 @@ def _check_functions(problem: Statement) -> None:
 
 
 def prepare(problem: S, particles: PyTree, *, gibbs: bool = False, constrained: bool = False) -> tuple[S, PyTree]:
-    """Check and convert both. A Gibbs distribution needs a positive λ₂, and a positive λ₁ if any leaf is free.
+    """Check and convert both, and trace the functions.
 
-    Constraints may hold it in place of λ₁. They are refused, unless the caller says that it heeds them.
+    A Gibbs distribution needs a positive λ₂, and a positive λ₁ if any leaf is free. Constraints may hold it in place of
+    λ₁. They are refused, unless the caller says that it heeds them.
     """
     offers = offers_of(problem)
     _check_functions(problem)
@@ -72,8 +74,18 @@ def prepare(problem: S, particles: PyTree, *, gibbs: bool = False, constrained: 
             raise ValueError(NO_CONSTRAINTS)
     if any(one._discrete for one in jax.tree.leaves(domain, is_leaf=is_domain) if one) and not offers.first_variation:
         raise TypeError("A Finite leaf is chosen by the first variation, which a Functional doesn't give: use Moments.")
-    check_scalar("regularizer", problem.regularizer, one_row(particles, dtype))
-    return replace(problem, **parts), particles
+    regularizer = scalar_function("regularizer", problem.regularizer, one_row(particles, dtype))
+    return replace(problem, **parts, regularizer=regularizer), particles
+
+
+def with_own_functions(prepared: S, stated: S, particles: PyTree) -> S:
+    """With the functions that the user stated, for the user's own code: they take arguments of any shape."""
+    parts = {name: getattr(stated, name) for name in (*stated._functions, "regularizer")}
+    if pairs := list(zip(prepared.constraints, stated.constraints, strict=True)):
+        parts["constraints"] = tuple(replace(one, function=own.function) for one, own in pairs)
+    if isinstance(stream := getattr(stated, "data", None), Stream):
+        parts["data"] = with_prepared_draws(stream, parts["neuron"], parts["loss"], particles)
+    return replace(prepared, **parts)
 
 
 def prepare_dual(problem: Statement, particles: PyTree, dual: Any) -> Array:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from pdajax._base.random import Purpose, key_for, raw_seed
 from pdajax._base.trees import STATIC, PyTree, Scalar, length, working_dtype
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.features import Neurons
@@ -63,14 +64,12 @@ class Problem(Statement):
 
     def _checked(self, particles: PyTree) -> dict[str, Any]:
         if self._offers.finite:
-            x, y = prepare_examples(self.neuron, self.loss, particles, self.data)
-            return {
-                "data": (x, y),
-                "sample_weight": prepare_shares(self.sample_weight, length(x), working_dtype(particles)),
-            }
+            parts = prepare_examples(self.neuron, self.loss, particles, self.data)
+            shares = prepare_shares(self.sample_weight, length(parts["data"]), working_dtype(particles))
+            return parts | {"sample_weight": shares}
         if self.sample_weight is not None:
             raise ValueError("sample_weight has one entry for each example, so it needs finite data, not a Stream.")
-        return {"data": prepare_stream(self.data, self.neuron, self.loss, particles)}
+        return prepare_stream(self.data, self.neuron, self.loss, particles)
 
     def _objective(self, like: PyTree) -> Objective:
         if not self._offers.finite:
@@ -89,4 +88,4 @@ class Problem(Statement):
 
     def _check_first_draw(self, key: Array) -> None:
         if not self._offers.finite:
-            self.data.sample(key, self.data.batch_size)
+            self.data.sample(key_for(raw_seed(key), Purpose.BATCH), self.data.batch_size)

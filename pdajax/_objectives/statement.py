@@ -55,7 +55,7 @@ class Statement(abc.ABC):
 
     @abc.abstractmethod
     def _checked(self, particles: PyTree) -> dict[str, Any]:
-        """Check its own fields against the particles, and return those that were converted."""
+        """Check its own fields against the particles, and return those that were converted or traced."""
 
     @abc.abstractmethod
     def _objective(self, like: PyTree) -> Any:

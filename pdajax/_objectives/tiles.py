@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from pdajax._base.jaxprs import equations
 from pdajax._base.trees import PyTree, device_count, length, working_dtype
-from pdajax._objectives.forms import equations
 
 Pairwise = Callable[[PyTree, PyTree], Any]
 

@@ -8,12 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 from scipy.special import softmax
 
 from pdajax._base.compile import compiled, last_digits
 from pdajax._base.tables import columns_of, table
 from pdajax._base.trees import PyTree, flatten, length, take, unflatten
+from pdajax._objectives.prepare_examples import prepare_inputs
 from pdajax._objectives.tiles import TILE_ENTRIES, on_pairs
 from pdajax._priors.binning import padded
 
@@ -36,8 +36,9 @@ class Posterior:
 
     def _chances(self, first: int, count: int) -> np.ndarray:
         rows = take(self._rows, slice(first, first + count))
+        function, rows, _ = prepare_inputs(self._log_likelihood, self._atoms, rows, "log_likelihood", "data")
         with np.errstate(invalid="ignore"):
-            logs = np.asarray(_logs(Partial(self._log_likelihood), self._atoms, padded(rows)))[: length(rows)]
+            logs = np.asarray(_logs(function, self._atoms, padded(rows)))[: length(rows)]
             chances = softmax(logs + np.log(self._weights), axis=1)
         if (is_impossible := np.isnan(chances).any(axis=1)).any():
             raise ValueError(f"Row {first + is_impossible.argmax()} is impossible under every atom of the prior.")

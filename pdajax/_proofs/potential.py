@@ -2,12 +2,11 @@
 
     energy ≥ intercept + ∫V dq,        V(θ) = mean gᵢ·φᵢ(θ) + λ₁·r(θ) + ν·(c(θ) − b)
 
-for every `q` that meets the constraints. The intercept is `−F*(g)`. It and `g` come from JAX, at one point.
+for every `q` that meets the constraints. The intercept is `−F*(g)`. It and `g` come from JAX, at one point
+where no branch of the loss is at its brink.
 """
 
-import contextlib
 import functools
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from pdajax._base.checks import is_float, prepare_particles
-from pdajax._base.compile import compiled_in_haste, last_digits
+from pdajax._base.compile import compiled_in_haste
 from pdajax._base.random import Purpose, key_for
 from pdajax._base.trees import PyTree, flatten, length, take, working_dtype
 from pdajax._diagnostics.held import held, multipliers_of
@@ -65,6 +64,7 @@ def dual_of(
     theta, outer, weights = objective.space.project(flatten(particles)), objective.outer, weights / weights.sum()
     z = objective.outputs(theta, weights)
     tangent, kept = outer.own_tangent(z) if given is None else outer.tangent(given, z)
+    tangent = outer.supporting(tangent, objective.spread_outputs)
     terms = outer.unit_losses(kept), tangent.losses(tangent.u), -tangent.dual * tangent.u
     is_met = jnp.bool_(True)
     if problem.constraints:
@@ -149,13 +149,6 @@ def _widened(tree: PyTree) -> PyTree:
         return np.asarray(leaf, float if is_float(leaf) else None)
 
     return jax.tree.map(widen, tree)
-
-
-@contextlib.contextmanager
-def on_the_host() -> Iterator[None]:
-    """In float64, which an accelerator may lack."""
-    with last_digits(), jax.default_device(jax.local_devices(backend="cpu")[0]):
-        yield
 
 
 def exactly(problem: Any, particles: PyTree, weights: Any, multipliers: Any) -> Exact:

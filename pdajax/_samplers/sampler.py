@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from pdajax._base.checks import as_schedule, check_count
+from pdajax._base.checks import as_scalar, check_count
 from pdajax._base.limits import NUMBERS
 from pdajax._base.random import subkey
+from pdajax._base.traced import traced
 from pdajax._base.trees import STATIC, Scalar, Schedule, wrap_callables
 from pdajax._samplers.target import Chain, Point, Target, Trip
 
@@ -59,6 +61,14 @@ class Sampler(abc.ABC):
 def step_keys(key: Array, k: Array | int) -> tuple[Array, Array]:
     """For inner step `k`, a key for its noise and a key for its gradient."""
     return subkey(key, 2 * k), subkey(key, 2 * k + 1)
+
+
+def as_schedule(name: str, value: Any, dtype: Any, *, allow_zero: bool = False) -> Any:
+    """A number, a traced function of the outer step, or `None`."""
+    if not callable(value):
+        return None if value is None else as_scalar(name, value, dtype, allow_zero=allow_zero)
+    as_scalar(f"{name}(1)", value(np.int32(1)), dtype, allow_zero=True)
+    return traced(f"schedule `{name}`", value, np.int32(1))
 
 
 def at_step(value: Any, t: Array, dtype: Any) -> Array:

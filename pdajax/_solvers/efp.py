@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._base.checks import as_schedule, require
+from pdajax._base.checks import require
 from pdajax._base.random import Purpose, key_for
 from pdajax._base.trees import Scalar, Schedule, flatten, wrap_callables
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.statement import Offers, Statement
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import run
-from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
+from pdajax._samplers.sampler import Sampler, as_schedule, at_step, checked_sampler
 from pdajax._samplers.target import start_chain
 from pdajax._solvers.memories import EFPMemory
 from pdajax._solvers.offset import FRICTION, measure_offset

@@ -5,12 +5,11 @@ from typing import Any, ClassVar, Self
 
 from jax.tree_util import register_dataclass
 
-from pdajax._base.checks import as_schedule
 from pdajax._base.status import Status
 from pdajax._base.trees import Scalar, Schedule, flatten, wrap_callables
 from pdajax._objectives.objective import Objective
 from pdajax._objectives.statement import Offers, Statement
-from pdajax._samplers.sampler import at_step
+from pdajax._samplers.sampler import as_schedule, at_step
 from pdajax._solvers.solver import Advice, Solver
 from pdajax._solvers.state import State
 

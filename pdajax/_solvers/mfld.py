@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import jax.numpy as jnp
 from jax.tree_util import register_dataclass
 
-from pdajax._base.checks import as_schedule, check_optional_counts, check_switch
+from pdajax._base.checks import check_optional_counts, check_switch
 from pdajax._base.random import Purpose, key_for
 from pdajax._base.status import Status
 from pdajax._base.trees import STATIC, Schedule, flatten, wrap_callables
@@ -15,7 +15,7 @@ from pdajax._objectives.objective import Objective
 from pdajax._objectives.statement import Offers, Statement
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, run
-from pdajax._samplers.sampler import Sampler, checked_sampler
+from pdajax._samplers.sampler import Sampler, as_schedule, checked_sampler
 from pdajax._samplers.target import Target, start_chain
 from pdajax._solvers.birth_death import Doubts, birth_death, pair_count, undifferentiated
 from pdajax._solvers.hops import hop_together

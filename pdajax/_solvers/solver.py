@@ -17,6 +17,7 @@ from pdajax._objectives.composite import Composite
 from pdajax._objectives.objective import Objective, mean_over
 from pdajax._objectives.prepare import composite_of, objective_of, offers_of, prepare
 from pdajax._objectives.statement import Offers, Statement
+from pdajax._objectives.stream import also_drawing
 from pdajax._samplers.run import Moved
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
 from pdajax._solvers.first_births import may_be_hopeless, may_be_infinite, with_births, with_finite_energy
@@ -173,10 +174,13 @@ class Solver(abc.ABC):
             raise ValueError(
                 f"{type(self).__name__} can't honour constraints: use ConicDescent() at no temperature, or else MFLD()."
             )
-        problem, particles = prepare(problem, particles, gibbs=self._gibbs, constrained=True)
+        prepared, particles = prepare(problem, particles, gibbs=self._gibbs, constrained=True)
         if self._weighs:
-            problem._check_masses(particles, type(self).__name__)
-        return problem, particles, plain._checked(problem, working_dtype(particles))
+            prepared._check_masses(particles, type(self).__name__)
+        solver = plain._checked(prepared, working_dtype(particles))
+        if (size := solver._batch_size()) is not None:
+            prepared = also_drawing(prepared, problem, size)
+        return prepared, particles, solver
 
     def _check_objective(self, offers: Offers, name: str) -> None:
         """Raise unless it can take this kind of objective."""

@@ -152,7 +152,7 @@ def search(
     """
     theta, weights, energy = network
     starts, lengths = _draw_starts(region, theta, weights, count, key)
-    potential, wide = _above_noise(objective, objective.first_variation(theta, weights), network), len(starts[3::8])
+    potential, wide = _above_noise(objective, objective.minorant(theta, weights)[0], network), len(starts[3::8])
     if (leads := objective.leads(theta, weights, count // 2, subkey(key, 0))) is not None:
         starts = starts.at[1::2].set(follow_leads(leads, region, starts[1::2]).points)
         values = potential(theta)[0]

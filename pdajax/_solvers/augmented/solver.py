@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._base.checks import as_schedule, check_optional_counts, check_switch
+from pdajax._base.checks import check_optional_counts, check_switch
 from pdajax._base.random import Purpose, key_for, subkey
 from pdajax._base.trees import STATIC, Schedule, choose, flatten, only_if, select, wrap_callables
 from pdajax._objectives.composite import Composite
@@ -16,7 +16,7 @@ from pdajax._objectives.objective import Objective
 from pdajax._objectives.statement import Offers, Statement
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, run
-from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
+from pdajax._samplers.sampler import Sampler, as_schedule, at_step, checked_sampler
 from pdajax._samplers.target import start_chain
 from pdajax._solvers.augmented.inertia import root_inertia
 from pdajax._solvers.augmented.opening import Plan, fly, gauge, is_sound, next_chain, opened, remembered

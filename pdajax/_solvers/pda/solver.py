@@ -18,7 +18,7 @@ from pdajax._objectives.statement import Offers, Statement, squared_norm
 from pdajax._objectives.stream import drawn_size
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, repeat, run
-from pdajax._samplers.sampler import Sampler, checked_sampler
+from pdajax._samplers.sampler import Sampler, as_schedule, checked_sampler
 from pdajax._samplers.target import Target, start_chain
 from pdajax._solvers.birth_death import Doubts, birth_death, infinite_under_grad, undifferentiated
 from pdajax._solvers.memories import PDAMemory
@@ -207,7 +207,7 @@ class PDA(Solver):
                 raise TypeError(f"repeats must be a function of the outer step, got {self.repeats!r}.")
             as_scalar("repeats(1)", self.repeats(jnp.int32(1)), dtype)
         offset = None if self.offset is None else as_scalar("offset", self.offset, dtype, allow_zero=True)
-        return replace(self, sampler=sampler, offset=offset)
+        return replace(self, sampler=sampler, offset=offset, repeats=as_schedule("repeats", self.repeats, dtype))
 
 
 def _rescued(seen: Composite, moved: Moved, z: Array, t: Array, *, is_wanted: bool) -> Moved:
