@@ -233,7 +233,7 @@ def design_of(model, **words):
         (lambda: design_of(lambda t, p: math.exp(-p * t)), "model.*jnp.exp for math.exp"),
         (lambda: design_of(lambda t, p: p if t > 0 else 0), "model.*jnp.where"),
         (lambda: design_of(jnp.multiply, family=np.exp), "family.*NumPy"),
-        (lambda: design_of(jnp.multiply, criterion="c", of=math.log), "function `of`"),
+        (lambda: design_of(jnp.multiply, criterion="c", of=math.log), "function `of`.*math"),
         (lambda: short_run(replace(PROBLEM, neuron=lambda theta, x: max(theta @ x, 0))), "neuron.*jnp.maximum"),
         (lambda: short_run(replace(PROBLEM, loss=Partial(lambda z, y: np.abs(z - y)))), "loss.*NumPy"),
         (lambda: short_run(solver=pdajax.MFLD(anneal=lambda t: 2 if t < 3 else 1)), "schedule `anneal`.*jnp.where"),
@@ -242,5 +242,5 @@ def design_of(model, **words):
     ids=range(10),
 )
 def test_a_function_that_cannot_be_traced_is_named(call, message):
-    with pytest.raises(ValueError, match=f"JAX can't trace the {message}"):
+    with pytest.raises(ValueError, match=message.replace(".*", " can't take the arrays that JAX traces it with.*", 1)):
         call()

@@ -110,7 +110,7 @@ def traced(name: str, function: Any, *arguments: PyTree) -> Any:
             closed, results = jax.make_jaxpr(call, return_shape=True)(*jax.tree.map(_form, (arrays, arguments)))
     except tuple(NEEDS_VALUES) as error:
         advice = next(advice for kind, advice in NEEDS_VALUES.items() if isinstance(error, kind))
-        raise Untraceable(f"JAX can't trace the {name}: {advice}.") from error
+        raise Untraceable(f"The {name} can't take the arrays that JAX traces it with: {advice}.") from error
     forms, owner = _signature(arguments), structure if has_callback(closed) else None
     if not get_abstract_mesh().empty:
         # A jaxpr from under `set_mesh` or `shard_map` holds for one sharding alone. So it only names the program.
