@@ -6,31 +6,29 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from pdajax._base.checks import as_scalar, check_count, prepare_weights
-from pdajax._base.compile import last_digits
 from pdajax._base.limits import RUNS
 from pdajax._base.status import ConvergenceWarning
 from pdajax._base.tables import columns_of, table
-from pdajax._base.trees import PyTree, length, row_size, take
+from pdajax._base.trees import PyTree, length, take
 from pdajax._design import sensitivity
 from pdajax._design.experiment import Experiment, as_points, stated
 from pdajax._design.rounding import whole_runs
-from pdajax._diagnostics.atoms import atoms
+from pdajax._design.support import with_few_points
 from pdajax._driver.exactly import Run
 from pdajax._driver.proof import MOST_BOXES, proved_run
+from pdajax._exchange.choice import on_host
 from pdajax._objectives.constraint import Constraint
-from pdajax._objectives.prepare import prepare
-from pdajax._weighted.improve import BLOCK
 
 __all__ = ["Design", "Runs", "optimal"]
 
 GAP = 1e-9  # as a loss of efficiency. The points are then right to about as many digits as they print with
-NEGLIGIBLE = 1e-7  # a share of the runs. Lighter points are only the ballast of a singular optimum
+SOLVED_GAP = 1e-7  # the same, for a model that solves something, whose own error is seldom less
+NEGLIGIBLE = 1e-7  # a share of the runs. Lighter points only keep the matrix of a singular optimum regular
 UNREACHED = 1e12  # times the runs
-SEARCHES = 4  # for each factor after the first, that must find no better point
+SQUARINGS = 3, 8, 13, 18, 24  # that smooth the criterion "E", in turn
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -88,15 +86,16 @@ class Design:
         return {"_panels": self._panels} | vars(self) | {"problem": None, "solution": None, "_run": None}
 
     @property
-    def _experiment(self) -> Experiment:
+    def _solved(self) -> tuple[Experiment, Run]:
         if self._run is None:
             raise ValueError("This needs the model, which a pickle doesn't keep: call design.optimal again.")
-        return Experiment(self._run.problem, self._run.scanned)
+        return self._run
 
     @functools.cached_property
     def _panels(self) -> list[sensitivity.Panel]:
-        with last_digits():
-            return sensitivity.panels(self._run.problem, self._run.state, self.points, self.weights, self._run.scanned)
+        with on_host():
+            experiment, run = self._solved
+            return sensitivity.panels(run, self.points, self.weights, experiment.probes)
 
     def efficiency(self, points: PyTree, weights: Any = None) -> float:
         """The share of another design's runs with which this one would do as well. It is 0 if that one is singular.
@@ -105,8 +104,8 @@ class Design:
             points: Stacked on axis 0, as `.points` are; or a data frame.
             weights: Their shares or counts. `None` is one run at each.
         """
-        experiment = self._experiment
-        with last_digits():
+        experiment = self._solved[0]
+        with on_host():
             points = as_points("points", points, self.points)
             given = np.ones(length(points)) if weights is None else weights
             shares = np.asarray(prepare_weights("weights", given, length(points), "point"), float)
@@ -118,8 +117,8 @@ class Design:
         """A good design of so many whole runs, by apportionment, exchanges and slides. It need not be the best."""
         check_count("runs", runs)
         RUNS.check("The design", runs)
-        with last_digits():
-            points, counts, is_met = whole_runs(self._experiment, self.points, self.weights, int(runs))
+        with on_host():
+            points, counts, is_met = whole_runs(self._solved[0], self.points, self.weights, int(runs))
         if not (efficiency := self.efficiency(points, counts)):
             raise ValueError(f"{runs} runs are too few to estimate what is wanted.")
         if not is_met:
@@ -134,12 +133,12 @@ class Design:
 
         See `pdajax.prove` for what it costs, and for the models that it takes.
         """
-        problem = self._experiment.problem
-        if problem.features.model.has_loop:
+        experiment, run = self._solved
+        if run.problem.features.model.has_loop:
             raise NotImplementedError("There is no interval rule for the primitive `while`, as an ODE's solver has.")
-        with last_digits():
-            allowed = float(as_scalar("gap", gap, np.float64)) / GAP * self._run.goal(self.value)
-            return _design(self.problem, *proved_run(problem, self._run, allowed, max_boxes, Run.closed))
+        with on_host():
+            allowed = float(as_scalar("gap", gap, np.float64)) * _unit(experiment, self.value)
+            return _design(experiment, *proved_run(run.problem, run, allowed, max_boxes, Run.closed))
 
     def plot(self, ax: Any = None) -> Any:
         """The sensitivity: how fast the value would fall as runs were moved to each point. It needs matplotlib.
@@ -151,38 +150,60 @@ class Design:
 
 
 def _in_order(points: PyTree, weights: np.ndarray) -> tuple[PyTree, np.ndarray]:
-    columns = [(column / (np.ptp(column) or 1)).round(4) for column in columns_of(points, "x").values()]
-    order = np.lexsort(columns[::-1])
+    *firsts, last = columns = list(columns_of(points, "x").values())
+    order = np.lexsort([*((column / (np.ptp(column) or 1)).round(4) for column in firsts), last, *columns][::-1])
     return take(points, order), weights[order]
 
 
-def _design(as_given: Any, run: Run, proved: float | None = None) -> Design:
+def _unit(experiment: Experiment, value: float) -> float:
+    """About the change in the value that doubling the runs would make."""
+    criterion = experiment.problem.loss
+    if criterion.function is None:
+        return criterion.wanted.shape[2] if criterion.name in ("D", "Ds") else abs(value)
+    even = experiment.informations(experiment.start).mean(axis=0)
+    return abs(experiment.value(even) - experiment.value(2 * even)) or abs(value)
+
+
+def _design(experiment: Experiment, run: Run, proved: float | None = None) -> Design:
     """With a `proved` bound on the value, or else the run's own."""
-    solution, experiment = run.solution(), Experiment(run.problem, run.scanned)
-    found = jax.device_get(atoms(run.problem, solution))
-    kept = found.weights > NEGLIGIBLE
-    points, weights = _in_order(take(found.particles, kept), found.weights[kept] / found.weights[kept].sum())
+    solution, (points, weights, _), criterion = run.solution(), run.held, run.problem.loss
+    kept = weights > NEGLIGIBLE
+    if not np.isfinite(experiment.value(np.tensordot(kept * weights, experiment.informations(points), 1))):
+        kept = weights > 0  # under a tight budget, a tiny share may be all that there is room for
+    points, weights = _in_order(take(points, kept), weights[kept] / weights[kept].sum())
     whitened = np.tensordot(weights, experiment.informations(points), 1)
-    bound = run.energy - run.gap if proved is None else proved
+    bound = float(run.now.bound) if proved is None else proved
+    if criterion.name == "E":
+        bound /= criterion.wanted.shape[2] ** (0.5 ** float(criterion.squarings))
     share = experiment.efficiency(whitened, bound)  # of this design's runs, that would reach the bound
-    information = run.problem.loss.natural(whitened)
+    information = criterion.natural(whitened)
     return Design(
         points=points,
         weights=weights,
-        information=information if run.problem.loss.has_prior else information[0],
+        information=information if criterion.has_prior else information[0],
         value=experiment.value(whitened),
-        efficiency_bound=1 / max(share, 1) if share < UNREACHED else 0.0,
+        efficiency_bound=max(1 - experiment.error(points), 0) / max(share, 1) if share < UNREACHED else 0.0,
         proved=proved is not None,
-        problem=as_given,
+        problem=experiment.as_given,
         solution=solution,
-        _run=run,
+        _run=(experiment, run),
     )
 
 
-def _particles(factors: int, parameters: int, draws: int) -> int:
-    """On a line a design has about a point for each parameter. Else it may need one for each entry of the matrix."""
-    needed = 2 * parameters if factors == 1 else min(parameters * (parameters + 1) // 2, BLOCK - 8)
-    return max((needed + 8) * (2 if draws > 1 and needed < 32 else 1), 2 * parameters)
+def _closed(experiment: Experiment) -> Run:
+    problem, start = experiment.problem, experiment.start
+    rounding = experiment._replace(average_error=0.0).error(start)
+    share = max(SOLVED_GAP if problem.features.model.has_loop else GAP, rounding / 100)
+    unit = functools.partial(_unit, experiment)
+    if problem.loss.function is not None:
+        unit = functools.partial(lambda own, _: own, _unit(experiment, 1.0))
+    run = Run.start(problem, start, lambda value: share * unit(value), start)
+    if problem.loss.name != "E":
+        return run.closed()
+    for squarings in SQUARINGS:
+        smooth = replace(problem, loss=replace(problem.loss, squarings=np.int32(squarings)))
+        run = run._replace(goal=functools.partial(np.multiply, max(0.5**squarings, share))).on(smooth).closed()
+    return run
 
 
 def optimal(
@@ -204,8 +225,8 @@ def optimal(
         model: `model(x, parameters)`: the mean response at one point, a scalar or a vector, written with `jax.numpy`.
         parameters: A guess at them: an array, a list or a dict. For a linear model any values will do.
         region: A domain, or a dict with one for each factor. `x` is shaped to match.
-        criterion: "D"; "A"; "I", the mean variance of the fitted response over the region; "c" or "Ds", with `of`; or
-            a convex function of the information matrix, to be minimised.
+        criterion: "D"; "A"; "E"; "I", the mean variance of the fitted response over the region; "c" or "Ds", with
+            `of`; or a convex function of the information matrix, to be minimised.
         of: `of(parameters)`: what is to be estimated.
         family: "normal", "binomial" or "poisson"; or a function from the mean to the variance or the covariance.
         prior: `True` if the parameters' leaves have a first axis of draws, or else the draws' weights. The criterion is
@@ -215,21 +236,10 @@ def optimal(
         like: One point. A `Simplex` or a `Sphere` otherwise has the fewest numbers that the model takes.
 
     Raises:
-        ValueError: No design can identify the parameters, or meet the constraints; or the model's derivative is not
-            finite somewhere in the region.
+        ValueError: No design can identify the parameters, or meet the constraints; the model's derivative is not
+            finite somewhere in the region; or rounding hides the information.
     """
-    with last_digits():
+    with on_host():
         words = {"criterion": criterion, "of": of, "family": family, "prior": prior, "existing": existing, "like": like}
-        (problem, probes), as_given = stated(model, parameters, region, **words)
-        draws, size, estimated = problem.loss.wanted.shape
-        factors, is_log = row_size(probes), criterion in ("D", "Ds")
-
-        def goal(value: float) -> float:
-            return GAP * (estimated if is_log else abs(value) + callable(criterion) * 1e-3 * abs(first.energy))
-
-        count = _particles(factors, size, draws)
-        start = take(probes, np.arange(count) * (length(probes) // count))
-        problem = prepare(replace(problem, constraints=constraints), start, constrained=True)[0]
-        run = Run(problem, probes, goal, 1 + SEARCHES * (factors - 1))
-        first = run.from_particles(start)
-        return _design(replace(as_given, constraints=constraints), first.closed())
+        experiment = stated(model, parameters, region, **words, constraints=constraints)
+        return _design(experiment, with_few_points(_closed(experiment)))

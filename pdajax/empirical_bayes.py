@@ -12,10 +12,10 @@ import jax
 import numpy as np
 
 from pdajax._base.checks import as_arrays, as_scalar, check_finite, check_rows
-from pdajax._base.compile import last_digits
 from pdajax._base.tables import columns_of, table
 from pdajax._base.trees import PyTree, length, row_size, take
 from pdajax._driver.proof import MOST_BOXES, proved_run
+from pdajax._exchange.choice import on_host
 from pdajax._priors import figure, fitting
 from pdajax._priors.columns import row_weights
 from pdajax._priors.families import Binomial, Family, Normal, Poisson
@@ -76,7 +76,7 @@ class Fit:
         """
         if self._fitted is None:
             raise ValueError("This needs the problem, which a pickle doesn't keep: fit again.")
-        with last_digits():
+        with on_host():
             usual = 1e-6 if row_size(self.atoms) == 1 else 1e-4
             each = usual if gap is None else float(as_scalar("gap", gap, np.float64)) / self._total
             run, bound = proved_run(self.problem, self._fitted.run, each, max_boxes, self._fitted.improved)
@@ -107,14 +107,14 @@ def _result(
 ) -> Fit:
     """With a `proved` bound on the energy, or else the run's own."""
     solution = fitted.solution()
-    energy = fitted.energy(solution)
-    atoms, weights = fitted.support(solution)
+    energy = fitted.energy()
+    atoms, weights, _ = fitted.run.held
     order = np.lexsort(list(columns_of(atoms, "").values())[::-1])
     return Fit(
         atoms=take(atoms, order),
         weights=weights[order],
         log_likelihood=-total * energy,
-        gap=total * (fitted.run.gap + fitted.error if proved is None else energy - proved),
+        gap=total * (fitted.run.gap + (fitted.error or 0) if proved is None else energy - proved),
         proved=proved is not None,
         problem=fitted.problem,
         solution=solution,
@@ -128,7 +128,7 @@ def _result(
 def _of_family(family: Family, columns: tuple[Any, ...], weights: Any) -> Fit:
     rows = tuple(map(np.array, family.rows(*columns)))
     weights = row_weights(weights, length(rows))
-    with last_digits():
+    with on_host():
         return _result(fitting.of_family(family, rows, weights), family, rows, float(weights.sum()))
 
 
@@ -170,7 +170,7 @@ def fit(
         like: One value. Only its shape is used.
         weights: How many times each row counts.
     """
-    with last_digits():
+    with on_host():
         rows = _any_rows(data)
         weights = row_weights(weights, length(rows))
         like = jax.tree.map(lambda leaf: np.zeros(leaf.shape), as_arrays("like", like))

@@ -103,8 +103,8 @@ def test_a_leaf_named_like_another_leafs_entry(path):
 
 
 def test_a_newer_file(path):
-    np.savez(path, __pdajax__='{"format": 4}')
-    with pytest.raises(ValueError, match="version 4, newer"):
+    np.savez(path, __pdajax__='{"format": 5}')
+    with pytest.raises(ValueError, match="version 5, newer"):
         pdajax.load(path)
 
 

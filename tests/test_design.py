@@ -151,7 +151,7 @@ def test_an_ode_gives_the_design_of_its_closed_form():
             "At x = 0, the information on .*b.* is NaN or inf",
         ),
         (lambda x, p: p["a"] + p["b"] * x + p["c"] * x**2, {"family": "binomial"}, "family's variance positive"),
-        (emax, {"criterion": "E"}, "criterion must be one of"),
+        (emax, {"criterion": "G"}, "criterion must be one of"),
         (emax, {"criterion": "c"}, "needs of="),
         (emax, {"family": "gamma"}, "family must be one of"),
         (emax, {"region": (0, 150)}, "region must be one of"),

@@ -136,3 +136,20 @@ def test_successes_in_trials_and_a_likelihood_of_ones_own():
 def test_errors_name_the_row(name, columns, message):
     with pytest.raises(ValueError, match=message):
         getattr(empirical_bayes, name)(*columns)
+
+
+@pytest.mark.heavy
+def test_heavy_tails_with_uneven_errors():
+    random = np.random.default_rng(2)
+    s = random.lognormal(0, 0.7, 20_000)
+    x = (random.random(20_000) < 0.2) * random.standard_t(2, 20_000) + s * random.normal(size=20_000)
+    grid = np.r_[np.linspace(-10, 10, 300), x[np.abs(x) > 10]]
+    assert_most_likely(empirical_bayes.normal(x, s), lambda mean: stats.norm.logpdf(x, mean, s), grid)
+
+
+@pytest.mark.parametrize("spread", [150, 400])
+def test_any_likelihood_finds_rows_that_lie_far_apart(spread):
+    x = np.random.default_rng(3).uniform(-spread, spread, 100)
+    fit = empirical_bayes.fit(lambda mean, x: -((x - mean) ** 2) / 2 - np.log(2 * np.pi) / 2, x)
+    assert_most_likely(fit, lambda mean: stats.norm.logpdf(x, mean), np.arange(-spread, spread, 0.2))
+    assert abs(fit.log_likelihood - empirical_bayes.normal(x, 1).log_likelihood) < 1e-7

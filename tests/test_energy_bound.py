@@ -12,7 +12,6 @@ from scipy import optimize, special
 
 import pdajax
 from grids import best_on_grid, likelihood_risk, square, squared_risk
-from pdajax._numerics.masses import newton_masses
 from support import KEY, PROBLEM
 
 X, Y = PROBLEM.data
@@ -170,13 +169,3 @@ def test_the_energy_distance_is_least_at_its_sample():
 def test_what_has_no_bound_is_refused(problem, error, message):
     with pytest.raises(error, match=message):
         bound_from(problem)
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_masses_are_those_of_non_negative_least_squares(seed):
-    random = np.random.default_rng(seed)
-    a, b, start = random.normal(size=(60, 40)) * 10 ** random.uniform(-1, 1, 40), random.normal(size=60), np.ones(40)
-    solve = jax.jit(newton_masses, static_argnames="free_mass")
-    for _ in range(2):
-        start = solve(start, a.T @ (a @ start - b), a.T @ a, np.ones(40, bool), free_mass=True)
-    np.testing.assert_allclose(start, optimize.nnls(a, b)[0], atol=1e-3)

@@ -15,7 +15,6 @@ from jax.experimental import checkify
 
 import pdajax
 from pdajax import PDA, KineticLangevin, Status
-from pdajax._numerics.masses import solve_positive
 from support import KEY, PROBLEM, compilations, short_run, start
 
 X, Y = PROBLEM.data
@@ -46,12 +45,6 @@ def test_an_accelerator_passes_over_the_data_in_few_turns():
         return 100_000 / min(map(int, re.findall(r"dynamic_slice.*\(tensor<1x100000x2xf32>.*-> tensor<1x(\d+)x", text)))
 
     assert turns("cuda") == turns("tpu") < 8 < 300 < turns("cpu")
-
-
-@pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
-def test_only_a_cpu_solves_for_masses_pivot_by_pivot(platform):
-    text = lowered(platform, solve_positive, np.eye(448, dtype=np.float32), np.ones((448, 2), np.float32))
-    assert text.count("stablehlo.while") == (2 if platform == "cpu" else 0)
 
 
 def test_neither_the_program_nor_its_memory_holds_the_data():

@@ -99,7 +99,8 @@ def test_a_checkpoint_of_the_third_release_opens_whole_and_resumes_to_the_optimu
         saved = pdajax.load(path, like=released_3.begin(name))
         with np.load(path) as arrays:
             held = {np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(saved)}
-            assert all(arrays[entry].tobytes() in held for entry in arrays if entry != "__pdajax__")
+            gone = "__pdajax__", "ballast"  # a setting of that release's method. The masses that it set are all there
+            assert all(arrays[entry].tobytes() in held for entry in arrays if not entry.endswith(gone))
         more = 20 if name in EXACT else MORE
         solution = pdajax.resume(run.problem, run.solver, saved.state, num_steps=more, gap=run.gap)
         assert solution.status == pdajax.Status.OK

@@ -11,10 +11,9 @@ import pdajax
 import tasks
 from benchmarks.measure import header, row
 from pdajax._base.trees import flatten
+from pdajax._exchange.rounds import CARRIED
+from pdajax._exchange.tiled import Tiled
 from pdajax._objectives.prepare import objective_of, prepare
-from pdajax._weighted.network import weighted
-from pdajax._weighted.region import column_lengths, region_of
-from pdajax._weighted.search import CARRIED, MOST_STARTS, search
 
 TASKS = "circles", "breast_cancer", "teacher", "friedman", "concrete", "diabetes", "power_plant", "digits"
 SEARCHES = 160  # ten times as many as the bound rests on
@@ -23,15 +22,14 @@ SEARCHES = 160  # ten times as many as the bound rests on
 @jax.jit
 def searched_again(problem: Any, particles: Any, weights: Array, count: int) -> Array:
     """The bound at the same network, from `count` new searches."""
-    objective = objective_of(problem, particles)
-    network = weighted(objective, flatten(particles), weights)
-    region = region_of(objective.space, column_lengths(objective.space, network.theta, weights))
+    program = Tiled(objective_of(problem, particles))
+    at = program.iterate(flatten(particles), weights, program.lower)
 
     def once(index: Array, past: tuple[Array, Array]) -> tuple[Array, Array]:
-        found = search(objective, region, network, past[1], MOST_STARTS, jax.random.fold_in(jax.random.key(2), index))
-        return jnp.minimum(past[0], found.excess.min()), found.lowest()
+        found = program.search(at, past[1], jax.random.fold_in(jax.random.key(2), index), program.search_tolerance(at))
+        return jnp.minimum(past[0], found.bound), found.points[:CARRIED]
 
-    return network.energy + lax.fori_loop(0, count, once, (jnp.zeros(()), network.theta[:CARRIED]))[0]
+    return lax.fori_loop(0, count, once, (at.energy, at.points[:CARRIED]))[0]
 
 
 def measure(name: str, quick: bool = False) -> None:

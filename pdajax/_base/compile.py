@@ -1,9 +1,7 @@
 """How the library's functions are compiled: at full precision, on any mesh, and into a cache of bounded size."""
 
 import contextlib
-import contextvars
 import functools
-import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, is_dataclass
@@ -18,12 +16,6 @@ from pdajax._base.trees import PyTree
 PER_PARTICLE = {"per_particle": True}  # as a dataclass field's metadata: its arrays have one row for each particle
 PER_EXAMPLE = PER_PARTICLE  # or for each example. Either follows the argument that is as long
 KEPT_PROGRAMS = 16  # of each function. One holds some hundred memory maps, and a process may have only 65,530.
-SMALL = 2**16  # numbers in a program's arguments. With so few, compiling takes a hundred times as long as one call
-# XLA's older code generator compiles in 0.4 of the time, to code that can take twice as long. Later JAX lacks it.
-HASTY: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": 1, "xla_backend_optimization_level": 1}
-HASTY = HASTY | {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-TINY = 2**12  # numbers. A few dozen steps on so few take less time unoptimised than optimising them would
-RAW = HASTY | {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 
 
 @contextlib.contextmanager
@@ -40,20 +32,6 @@ def float64_on_cpu() -> Iterator[None]:
     has_cpu = "cpu" in (jax.config.values["jax_platforms"] or "cpu")
     with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu" if has_cpu else None)[0]):
         yield
-
-
-_is_hurried = contextvars.ContextVar("is_hurried", default=False)
-
-
-@contextlib.contextmanager
-def last_digits() -> Iterator[None]:
-    """For a few dozen steps in float64: so every program with small arguments is compiled in haste."""
-    token = _is_hurried.set(True)
-    try:
-        with float64_on_cpu():
-            yield
-    finally:
-        _is_hurried.reset(token)
 
 
 def _declared(node: Any) -> list[str]:
@@ -106,40 +84,35 @@ class compiled:
     """`jax.jit` for a function of positional pytrees and keyword-only static settings.
 
     JAX keeps a program for as long as its function lives. So each set of shapes gets a function of its own, and
-    only the latest few are kept. A function that runs `seldom` is compiled in haste, unless its arguments are large.
+    only the latest few are kept.
     """
 
-    def __init__(self, function: Callable[..., Any], *, seldom: bool = False) -> None:
-        self._function, self._seldom = function, seldom
-        self._kept = functools.lru_cache(KEPT_PROGRAMS)(self._new_programs)
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._kept = functools.lru_cache(KEPT_PROGRAMS)(self._new_program)
 
-    def _new_programs(self, structure: Any, shapes: Any, settings: Any) -> list[Any]:
+    def _new_program(self, structure: Any, shapes: Any, settings: Any) -> Any:
         def run(*arguments: PyTree) -> PyTree:
             with arithmetic():
                 return _on_any_mesh(functools.partial(self._function, **dict(settings)), arguments)
 
         run.__name__ = self._function.__name__
         # An argument that goes unused may be the only one that says which devices to use.
-        return [jax.jit(run, keep_unused=True, compiler_options=options) for options in (None, HASTY, RAW)]
+        return jax.jit(run, keep_unused=True)
 
-    def _program(self, arguments: PyTree, settings: dict[str, Any]) -> Any:
+    def program(self, *arguments: PyTree, **settings: Any) -> Any:
+        """The jitted function, for arguments of these shapes."""
         leaves, structure = jax.tree.flatten(arguments)
-        shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
-        usual, hasty, raw = self._kept(structure, shapes, tuple(settings.items()))
-        size, is_hurried = sum(map(math.prod, shapes)), _is_hurried.get()
-        is_brief = (self._seldom or is_hurried) and size <= SMALL and jax.default_backend() == "cpu"
-        if not is_brief or is_tracing(leaves):  # only an outermost program may have options
-            return usual
-        return raw if is_hurried and size <= TINY else hasty
+        return self._kept(structure, tuple(getattr(leaf, "shape", ()) for leaf in leaves), tuple(settings.items()))
 
     def __call__(self, *arguments: PyTree, **settings: Any) -> PyTree:
-        return self._program(arguments, settings)(*arguments)
+        return self.program(*arguments, **settings)(*arguments)
 
     @contextlib.contextmanager
     def meanwhile(self, *arguments: PyTree) -> Iterator[None]:
         """Compile for these arguments on another thread, if their shapes are new, while the block runs on this one."""
         known = self._kept.cache_info().misses
-        program = self._program(arguments, {})
+        program = self.program(*arguments)
         with ThreadPoolExecutor(1) as pool:
             if self._kept.cache_info().misses > known:
                 pool.submit(program.lower(*arguments).compile)  # an error will come again from the call itself
@@ -147,7 +120,4 @@ class compiled:
 
     def form(self, *arguments: PyTree) -> PyTree:
         """The shapes and dtypes of the results, from a trace that is kept."""
-        return self._program(arguments, {}).eval_shape(*arguments)
-
-
-compiled_in_haste = functools.partial(compiled, seldom=True)
+        return self.program(*arguments).eval_shape(*arguments)

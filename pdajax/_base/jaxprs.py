@@ -4,7 +4,7 @@ import functools
 import hashlib
 import numbers
 import weakref
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
@@ -20,13 +20,13 @@ CLOSURE_DEPTH = 4  # of functions within functions. JAX wraps a callback in two,
 _known: weakref.WeakKeyDictionary[Any, dict[bool, Hashable]] = weakref.WeakKeyDictionary()
 
 
-def equations(program: Any) -> Iterator[Any]:
-    """Those of a jaxpr, and of those that it calls, such as a `jit` or a `checkpoint`."""
+def equations(program: Any, into_rules: bool = True) -> Iterator[Any]:
+    """Those of a jaxpr, and of those that it calls, such as a `jit`, a loop or a function with a custom derivative."""
     for equation in program.eqns:
         yield equation
         for parameter in jax.tree.leaves(equation.params):
-            if hasattr(parameter, "eqns"):
-                yield from equations(parameter)
+            if hasattr(parameter, "eqns") and (into_rules or equation.primitive.name != "custom_jvp_call"):
+                yield from equations(parameter, into_rules)
 
 
 def called_by(equation: Any) -> Any:
@@ -41,6 +41,19 @@ def apply(equation: Any, operands: list[Any]) -> list[Any]:
     alone = [equation.replace(invars=inputs, outvars=outputs)]
     info = DebugInfo("pdajax", equation.primitive.name, None, None)
     return list(jax.core.eval_jaxpr(Jaxpr([], inputs, outputs, alone, equation.effects, info), [], *operands))
+
+
+def interpret(program: Any, arguments: list[Any], rule: Callable[[Any, list[Any]], list[Any]]) -> list[Any]:
+    """Evaluate a jaxpr, with `rule(equation, operands)` in place of `apply`."""
+    jaxpr = getattr(program, "jaxpr", program)
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*getattr(program, "consts", ()), *arguments], strict=True))
+
+    def read(atoms: Any) -> list[Any]:
+        return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
+
+    for equation in jaxpr.eqns:
+        values.update(zip(equation.outvars, rule(equation, read(equation.invars)), strict=True))
+    return read(jaxpr.outvars)
 
 
 def fingerprint(program: Any, with_derivatives: bool = True) -> Hashable:

@@ -2,6 +2,7 @@
 
 import enum
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -38,11 +39,13 @@ def key_for(seed: Array, purpose: Purpose, t: Array | int = 0) -> Array:
     return jax.random.wrap_key_data(seed ^ label, impl="threefry2x32")
 
 
-def subkey(key: Array, index: Array | int) -> Array:
-    """One key for each `index`, at the cost of no hash.
+def subkey(key: Any, index: Any) -> Any:
+    """One key for each `index`, at the cost of no hash. On the host a key is NumPy's generator, which moves on itself.
 
     The first word is multiplied before the index is added, so a path's order counts, as a number's digits' does.
     """
+    if isinstance(key, np.random.Generator):
+        return key
     place = np.array([1, 0], np.uint32)
     words = jax.random.key_data(key) * np.array([GOLDEN, 1], np.uint32)
     return jax.random.wrap_key_data(words + place * jnp.asarray(index + 1).astype(jnp.uint32), impl="threefry2x32")
@@ -71,8 +74,14 @@ def integers_below(key: Array, ends: np.ndarray) -> Array:
     return lax.rem(bits, ends.astype(np.uint32)).astype(jnp.int32)
 
 
+def normal_like(key: Any, theta: Array) -> Any:
+    return (
+        key.standard_normal(theta.shape, theta.dtype) if isinstance(key, np.random.Generator) else _normal(key, theta)
+    )
+
+
 @jax.jit
-def normal_like(key: Array, theta: Array) -> Array:
+def _normal(key: Array, theta: Array) -> Array:
     """Standard normal draws, each fixed by its row and column, whatever the sharding or the precision."""
     row, column = (lax.broadcasted_iota(jnp.uint32, theta.shape, axis) for axis in (0, 1))
     uniform = ((threefry(key, row, column) >> 9).astype(jnp.float32) + 0.5) * 2.0**-22 - 1

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.custom_batching import custom_vmap
 
@@ -16,6 +17,11 @@ Schedule: TypeAlias = Callable[[Array], Any]
 T = TypeVar("T")
 
 STATIC = {"static": True}
+
+
+def namespace(tree: PyTree) -> Any:
+    """NumPy, unless any of its arrays is JAX's."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)) else np
 
 
 def wrap_callables(config: object, *names: str) -> None:
@@ -94,13 +100,14 @@ def cast_like(tree: PyTree, like: PyTree) -> PyTree:
 def flatten(particles: PyTree) -> Array:
     """Particles as one matrix, M × p, in the working dtype."""
     columns = [leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(particles)]
-    return jnp.concatenate(columns, axis=1, dtype=working_dtype(particles))
+    return namespace(particles).concatenate(columns, axis=1, dtype=working_dtype(particles))
 
 
 def unflatten(theta: Array, like: PyTree) -> PyTree:
     """The rows of `theta` shaped as the particles `like`, still in the working dtype."""
     leaves, structure = jax.tree.flatten(like)
-    pieces = jax.lax.split(theta, [math.prod(leaf.shape[1:]) for leaf in leaves], axis=1)
+    ends = np.cumsum([math.prod(leaf.shape[1:]) for leaf in leaves[:-1]], dtype=int)
+    pieces = namespace(theta).split(theta, ends, axis=1)
     shaped = [piece.reshape(len(theta), *leaf.shape[1:]) for piece, leaf in zip(pieces, leaves, strict=True)]
     return jax.tree.unflatten(structure, shaped)
 

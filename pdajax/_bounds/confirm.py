@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from pdajax._base.compile import last_digits
+from pdajax._base.compile import float64_on_cpu
 from pdajax._base.trees import PyTree
 from pdajax._geometry.domain import Uncovered
 from pdajax._geometry.space import Space
@@ -41,7 +41,7 @@ def confirmed(problem: Any, searched: Searched, bound: Any, best: Any) -> tuple[
     """The bound, and whether it is proved. Where boxes find a well that the search missed, it is lower either way."""
     if not np.isfinite(bound):
         return bound, False
-    with last_digits():
+    with float64_on_cpu():
         potential = exactly(problem, searched.particles, searched.weights, searched.multipliers).potential(
             searched.dual
         )

@@ -7,6 +7,7 @@ A convex energy lies above its tangent at any network ν. With `V` the first var
 The last term is of first order in ν's own error, so most of the work goes into making ν nearly the best network.
 """
 
+import functools
 import math
 import warnings
 from dataclasses import dataclass, replace
@@ -14,39 +15,36 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._base.checks import check_count, check_key, concrete, validating
+from pdajax._base.checks import check_count, check_key, concrete, is_float, validating
 from pdajax._base.compile import compiled, is_tracing
-from pdajax._base.random import Purpose, key_for, raw_seed, subkey
+from pdajax._base.random import Purpose, key_for, raw_seed
 from pdajax._base.status import ConvergenceWarning
-from pdajax._base.trees import PyTree, flatten, rounding, select
+from pdajax._base.trees import PyTree, flatten, length, rounding, select
 from pdajax._bounds.confirm import Searched, confirmed, may_be_cheap
 from pdajax._diagnostics.energy import weighed
 from pdajax._diagnostics.held import check_one_run, multipliers_of
+from pdajax._exchange.choice import host_program, iterate_of, on_host, one_of, suits_newton
+from pdajax._exchange.dense import Dense
+from pdajax._exchange.program import Iterate, Program
+from pdajax._exchange.region import WIDEST, column_lengths
+from pdajax._exchange.rounds import CARRIED, NOT_CONVEX, Progress, Round, first_progress, solved
+from pdajax._exchange.search import MOST_STARTS, NUM_STEPS
+from pdajax._exchange.tiled import BLOCK, SLIDE_STEPS, Tiled
 from pdajax._numerics.quasi_newton import PATIENCE
-from pdajax._objectives.lagrangian import Constraints, lagrangian
-from pdajax._objectives.objective import Objective
+from pdajax._objectives.lagrangian import Multipliers
 from pdajax._objectives.prepare import objective_of, offers_of
 from pdajax._objectives.statement import Offers, Statement
 from pdajax._solvers.solution import equal_masses
-from pdajax._weighted.ballast import ballast_points, is_on_edge
-from pdajax._weighted.descent import descended
-from pdajax._weighted.gap import NOT_CONVEX, is_seen_concave, lower_bound
-from pdajax._weighted.improve import BIRTH_REACH, BLOCK, SLIDE_STEPS
-from pdajax._weighted.multipliers import STIFF, followed, stiffest, stiffness
-from pdajax._weighted.network import Weighted, weighted
-from pdajax._weighted.region import Region, column_lengths, region_of
-from pdajax._weighted.search import CARRIED, MOST_STARTS, NEGLIGIBLE, NUM_STEPS, Found, search
 
 EARLY = 0.3  # the share of the budget in which every slide is a whole one
 SLIDING, SETTLING = 0.7, 0.92  # the shares of the budget by which the particles stop moving, and their masses too
 LEAST_UNIT = 256  # the particles in one of the budget's gradients, if the run has no more
-ADMISSION_COST = 8  # about what solving for the masses takes, in gradients
-QUIET = 8  # searches in a row that find nothing lower, after which the network counts as settled
-LEAST_CHECKS = 4  # searches, however small the budget
-FAR = 2.0**30  # how many times further out `V` is tried, to see whether it falls for ever
+FEWEST_SEARCHES = 4  # that the bound rests on, however small the budget
+NEGLIGIBLE = 64  # roundings of the energy: a gap that counts as closed
 
 
 @register_dataclass
@@ -99,9 +97,18 @@ def certify_energy(problem: Statement, solution: Any, *, key: Array, num_steps: 
         stated, (problem, particles, weights) = problem, weighed(problem, solution, None, "certify_energy")
         problem._check_masses(particles, "certify_energy")
     weights = equal_masses(particles, 0) if weights is None else weights
-    own = multipliers_of(solution, problem)
-    certificate, is_concave, searched = _certify_energy(particles, weights, problem, own, key, num_steps, is_valid())
-    if concrete(is_concave):
+    own, count = multipliers_of(solution, problem), _capacity(problem, particles)
+    budget = float(num_steps * min(max(length(particles), LEAST_UNIT), count))
+    if not is_tracing((weights, own, key)) and (program := host_program(stated, problem, particles, aims=False)):
+        held = jax.device_get((particles, weights, own))
+        random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+        with on_host(program.is_wide):
+            best = _best(program, iterate_of(program, *held), count, random, budget)
+        best = jax.tree.map(lambda leaf: leaf.astype(weights.dtype) if is_float(leaf) else leaf, best)
+    else:
+        best = _best_traced(particles, weights, problem, own, key, budget)
+    certificate, searched = _certificate(particles, weights, problem, best, is_valid())
+    if concrete(best.is_concave):
         warnings.warn(NOT_CONVEX, ConvergenceWarning, stacklevel=2)
     if is_tracing(certificate) or not may_be_cheap(problem, particles):
         return certificate
@@ -121,37 +128,19 @@ def _check_convex(offers: Offers) -> None:
         raise ValueError("A bound holds only for a convex energy. If this Interaction is one, pass convex=True.")
 
 
-class _Progress(NamedTuple):
-    network: Weighted
-    envelope: Any  # its dual and its softness, if the loss may have kinks
-    multipliers: Any  # if there are constraints
-    carried: Array
-    level: Array
-    spent: Array  # gradients
-    searches: Array
-    quiet: Array
-    checks: Array  # searches since the network was fixed
-    excess: Array  # the lowest that they found
+class _Best(NamedTuple):
+    theta: Array
+    weights: Array
+    multipliers: Array
+    dual: Array | None  # of the loss's envelope, if it has one
+    bound: Array
+    is_concave: Array
 
 
-def _smooth(objective: Any, envelope: Any, multipliers: Any = None) -> Any:
-    return lagrangian(objective if envelope is None else objective.enveloped(*envelope), multipliers)
-
-
-def _lowest_excess(objective: Objective, network: Weighted, found: Found) -> Array:
-    """The lowest that a search found; or −∞ if `V` is far lower a long way out, beyond the end of some descent."""
-    deepest = found.excess.min()
-    if objective.free_mass:  # no shrinking of the dual makes up for a negative cost
-        return jnp.where(jnp.any(objective.lambda1 * objective.penalties(found.points) < 0), jnp.nan, deepest)
-    if not objective.space.free.any():
-        return deepest
-    far = jnp.where(objective.space.free[None], FAR * found.points, found.points)
-    value = objective.minorant(network.theta, network.weights)[0](far)[0]
-    value += 2 * rounding(objective.cancelled(far))
-    lowest = jnp.fmin(deepest, jnp.nanmin(value) - found.level)
-    ran_away = deepest < -(jnp.finfo(deepest.dtype).max ** 0.4)  # so far that there is no room to look further
-    falls = lowest < 2 * jnp.minimum(deepest, 0) - jnp.abs(network.energy) - jnp.abs(found.level)
-    return jnp.where(ran_away | falls, -jnp.inf, lowest)
+def _capacity(problem: Statement, particles: PyTree) -> int:
+    """The best network needs at most one particle more than there are predictions. Births need as many again."""
+    predictions, limits = problem._dual_shape(particles), sum(one.lower.size for one in problem.constraints)
+    return max(min(BLOCK, 2 * (math.prod(predictions or (BLOCK,)) + limits) + CARRIED), length(particles))
 
 
 def _slide_steps(weights: Array, used: Array) -> Array:
@@ -163,102 +152,73 @@ def _slide_steps(weights: Array, used: Array) -> Array:
     return jnp.where(used < SLIDING, jnp.where(used < EARLY, SLIDE_STEPS, jnp.minimum(later, SLIDE_STEPS)), 0)
 
 
-def _improve(objective: Any, at: _Progress, found: Found, region: Region, steps: Array, key: Array) -> _Progress:
-    """Move the envelope's dual, the masses and the particles. With no `steps` the dual stays, and there is no slide."""
-    network, envelope, multipliers = at.network, at.envelope, at.multipliers
+def _scheduled(plain: Tiled, least_lengths: Array, budget: Array, now: Progress) -> Round:
+    """A loss that may have kinks is replaced by its envelope, whose dual moves for as long as the particles do."""
+    objective, at, used = plain.objective, now.at, now.gradients / budget
+    steps, is_spent, envelope = _slide_steps(at.weights, used), used >= SETTLING, now.memory
     if envelope is not None:
-        z = objective.outputs(network.theta, network.weights)
-        envelope = select(steps > 0, (_smooth(objective, envelope).outer.slopes(z), objective.envelope(z)[1]), envelope)
-    if multipliers is not None:  # the run's own particles may be far from meeting the constraints
-        multipliers = select(at.searches > 1, followed(objective, multipliers, *network[:2]), multipliers)
-        multipliers = multipliers._replace(stiffness=stiffness(objective, *network[:2], STIFF, subkey(key, 1)))
-    smooth = _smooth(objective, envelope)
-    felt = lagrangian(smooth, multipliers)
-    network = network if felt is objective else weighted(felt, network.theta, network.weights)
-    new, multipliers, gradients = descended(smooth, multipliers, region, network, found, key, steps)
-    if objective.offers.edged:  # where the loss's value is rounding error
-        new = select(is_on_edge(objective, new, ballast_points(objective, network, subkey(key, 0))), network, new)
-    spent = at.spent + gradients + ADMISSION_COST
-    return at._replace(network=new, envelope=envelope, multipliers=multipliers, spent=spent)
+        z = objective.outputs(at.points, at.weights)
+        moved = objective.enveloped(*envelope).outer.slopes(z), objective.envelope(z)[1]
+        envelope = select((steps > 0) & (now.rounds > 0), moved, envelope)
+    program = Tiled(objective if envelope is None else objective.enveloped(*envelope))
+    program.slide_steps, program.reach, program.least_lengths = (
+        steps,
+        jnp.where(is_spent, jnp.inf, WIDEST),
+        least_lengths,
+    )
+    program.searches = jnp.maximum((1 - SETTLING) * budget / (NUM_STEPS * MOST_STARTS), FEWEST_SEARCHES)
+    if envelope is None:
+        return Round(program, now, is_spent)
+    at, true = program.iterate(*at[:3]), objective.energy(at.points, at.weights)
+    has_met = (now.rounds > 0) & (true - at.energy <= NEGLIGIBLE * rounding(true))
+    return Round(program, now._replace(at=at, memory=envelope), is_spent, has_met)
 
 
-def _tighten(objective: Any, run: Weighted, own: Any, seed: Array, budget: Array) -> _Progress:
-    """Search and improve by turns. Then fix the network, and go on searching: only those searches give the bound."""
-    space, search_cost = objective.space, MOST_STARTS / len(run.theta)
-    least_lengths = column_lengths(space, run.theta, run.weights)
-    needed = jnp.maximum((1 - SETTLING) * budget / (NUM_STEPS * search_cost), LEAST_CHECKS)
-
-    def advance(at: _Progress) -> _Progress:
-        network, smooth, key = (
-            at.network,
-            _smooth(objective, at.envelope, at.multipliers),
-            key_for(seed, Purpose.RESTART, at.searches),
+def _best(program: Any, at: Iterate, count: int, key: Any, budget: Any) -> _Best:
+    """Improve the network, and then search afresh: only those last searches give the bound."""
+    start, dual = first_progress(program, at), None
+    if isinstance(program, Dense):
+        goal, plan = program.least_tolerance, lambda now: Round(program, now, now.gradients >= budget)
+    else:
+        objective, lengths = program.objective, column_lengths(program.space, *at[:2])
+        kinked = objective.envelope(objective.measure(*at[:2])[1])
+        start = start._replace(memory=kinked and (kinked[0], 0 * kinked[1]))
+        goal, plan = (
+            lambda at: NEGLIGIBLE * program.search_tolerance(at),
+            functools.partial(_scheduled, program, lengths, budget),
         )
-        used = at.spent / budget
-        steps, fixed = _slide_steps(network.weights, used), (used >= SETTLING) | (at.quiet >= QUIET)
-        lengths = jnp.maximum(column_lengths(space, network.theta, network.weights), least_lengths)
-        searched = region_of(space, lengths, jnp.where(fixed, jnp.inf, BIRTH_REACH))
-        found = search(smooth, searched, network, at.carried, MOST_STARTS, subkey(key, 0))
-        idle = found.is_empty
-        if at.envelope is not None:  # the envelope must also have met the loss
-            true = objective.energy(network.theta, network.weights)
-            idle &= (steps == 0) | (at.searches > 0) & (true - network.energy <= NEGLIGIBLE * rounding(true))
-        if at.multipliers is not None:
-            idle &= ~Constraints(objective).beyond_rounding(network.theta, network.weights).any()
-        at = at._replace(
-            carried=found.lowest(),
-            level=found.level,
-            spent=at.spent + search_cost * (found.gradients + 1).astype(at.spent.dtype) + 1,
-            searches=at.searches + 1,
-            quiet=jnp.where(fixed | idle, at.quiet + 1, 0),
-            checks=at.checks + fixed,
-            excess=jnp.where(fixed, jnp.minimum(at.excess, _lowest_excess(smooth, network, found)), at.excess),
-        )
-        region = region_of(space, lengths)
-        return lax.cond(fixed | idle, lambda: at, lambda: _improve(objective, at, found, region, steps, subkey(key, 1)))
-
-    zero, none, z = jnp.zeros_like(run.energy), jnp.asarray(0), objective.measure(run.theta, run.weights)[1]
-    envelope = (kinked := objective.envelope(z)) and (kinked[0], zero)
-    multipliers = None
-    if objective.problem.constraints:
-        multipliers = stiffest(objective, run.theta, run.weights, own, key_for(seed, Purpose.OFFSET))
-        run = weighted(lagrangian(objective, multipliers), run.theta, run.weights)
-    start = _Progress(run, envelope, multipliers, run.theta[:CARRIED], zero, zero, none, none, none, zero)
-    return lax.while_loop(lambda at: at.checks + 1 <= needed, advance, start)
+    end = solved(program.xp, plan, start, count, key, goal)
+    if end.memory is not None:
+        dual = objective.enveloped(*end.memory).outer.slopes(objective.outputs(*end.at[:2]))
+    return _Best(*program.padded(end.at, count), end.at.multipliers, dual, end.bound, end.is_concave)
 
 
 @compiled
-def _certify_energy(
-    particles: PyTree, weights: Array, problem: Statement, own: Any, key: Array, budget: Array, is_valid: Array
-) -> tuple[EnergyCertificate, Array, Searched]:
-    objective, count = objective_of(problem, particles), len(weights)
-    # The best network needs at most one particle more than there are predictions. Twice that leaves room for births.
-    predictions, limits = problem._dual_shape(particles), sum(one.lower.size for one in problem.constraints)
-    spare = max(min(BLOCK, 2 * (math.prod(predictions or (BLOCK,)) + limits) + CARRIED) - count, 0)
+def _best_traced(particles: PyTree, weights: Array, problem: Statement, own: Any, key: Array, budget: Array) -> _Best:
+    count, is_dense = _capacity(problem, particles), suits_newton(problem, particles, aims=False)
+    program: Program = Dense(jnp, problem, one_of(particles)) if is_dense else Tiled(objective_of(problem, particles))
+    at = iterate_of(program, particles, weights, own)
+    at = at._replace(**dict(zip(("points", "weights"), program.padded(at, count), strict=True)))
+    return _best(program, at, count, key_for(raw_seed(key), Purpose.RESTART), budget)
+
+
+@compiled
+def _certificate(
+    particles: PyTree, weights: Array, problem: Statement, best: _Best, is_valid: Array
+) -> tuple[EnergyCertificate, Searched]:
+    objective, spare = objective_of(problem, particles), len(best.weights) - len(weights)
     theta = jnp.pad(objective.space.project(flatten(particles)), ((0, spare), (0, 0)), mode="wrap")
-    run = weighted(objective, theta, jnp.pad(weights, (0, spare)))
-    end = _tighten(objective, run, own, raw_seed(key), budget * min(max(count, LEAST_UNIT) / len(theta), 1))
-    bound = lower_bound(
-        objective, _smooth(objective, end.envelope, end.multipliers), end.network, end.excess, end.level
-    )
-    is_concave = is_seen_concave(objective, *end.network[:2], key_for(raw_seed(key), Purpose.VERDICT))
-    is_exact = end.envelope is None and end.multipliers is None
-    best = end.network if is_exact else weighted(objective, end.network.theta, end.network.weights)
+    run, found = ((*held, objective.energy(*held)) for held in ((theta, jnp.pad(weights, (0, spare))), best[:2]))
     if not problem.constraints:  # or the run may be lower only by missing them
-        best = select(best.energy <= run.energy, best, run)
+        found = select(found[2] <= run[2], found, run)
+    bound = jnp.minimum(best.bound - rounding(best.bound), found[2])
     certificate = EnergyCertificate(
-        energy=run.energy,
-        lower_bound=jnp.where(is_valid & ~is_concave & jnp.isfinite(bound), jnp.minimum(bound, best.energy), -jnp.inf),
-        best_energy=best.energy,
-        particles=objective.particles(best.theta),
-        weights=best.weights,
+        energy=run[2],
+        lower_bound=jnp.where(is_valid & jnp.isfinite(bound), bound, -jnp.inf),
+        best_energy=found[2],
+        particles=objective.particles(found[0]),
+        weights=found[1],
         proved=jnp.bool_(False),
     )
-    return certificate, is_concave, _searched(objective, end)
-
-
-def _searched(objective: Any, end: _Progress) -> Searched:
-    theta, weights, _ = end.network
-    dual = end.envelope and _smooth(objective, end.envelope).outer.slopes(objective.outputs(theta, weights))
-    multipliers = end.multipliers and followed(objective, end.multipliers, theta, weights)
-    return Searched(objective.shaped(theta), weights, dual, multipliers)
+    multipliers = Multipliers(best.multipliers, jnp.zeros(0)) if problem.constraints else None
+    return certificate, Searched(objective.shaped(best.theta), best.weights, best.dual, multipliers)

@@ -10,8 +10,8 @@ from pdajax._cli import folder as files
 from pdajax._cli.build import keys_of
 from pdajax._cli.config import Config
 from pdajax._cli.dataset import Dataset
+from pdajax._exchange.tiled import BLOCK
 from pdajax._objectives.prepare import objective_of
-from pdajax._weighted.improve import BLOCK
 
 # Work is counted in gradients of one particle on all the rows. Timing it would make a run's output a matter of chance.
 FITS = 3  # the work that certifying may take, over that of training

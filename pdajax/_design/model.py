@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.tree_util import register_dataclass
 
-from pdajax._base.jaxprs import equations
+from pdajax._base.arrays import Array
+from pdajax._base.jaxprs import apply, called_by, equations, interpret
 from pdajax._base.trees import STATIC, PyTree, flatten, take, unflatten
 
-LEAST_VARIANCE = 1e-200  # where a mean underflows, its derivative has too, and the run tells nothing
+LEAST_VARIANCE = 1e-200  # in place of 0. Where a mean underflows, its derivative has too, and the run tells nothing
 DIFFERENCE = 1e-5  # of a factor's range: about the cube root of rounding
 
 
@@ -34,6 +34,49 @@ def poisson(mean: Array) -> Array:
 FAMILIES = {family.__name__: family for family in (normal, binomial, poisson)}
 
 
+@jax.custom_jvp
+def _ratio(a: Array, b: Array) -> Array:
+    """JAX's own derivative squares `b`, which is out of range for a Hill curve's 20th powers."""
+    return jax.lax.div(a, b)
+
+
+@_ratio.defjvp
+def _ratio_slope(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    (_, b), (da, db), ratio = primals, tangents, _ratio(*primals)
+    root = _inverse_root(jnp.abs(b))
+    return ratio, (da - ratio * db) * root * root * jnp.sign(b)
+
+
+@jax.custom_jvp
+def _inverse_root(x: Array) -> Array:
+    """Its derivative multiplies a small change by one factor at a time, so that a chance of 1e-260 stays in range."""
+    return jax.lax.rsqrt(x)
+
+
+@_inverse_root.defjvp
+def _inverse_root_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    root = _inverse_root(*primals)
+    return root, -tangents[0] * root * root * root / 2
+
+
+def _with_ratios(function: Callable[..., Array], *arguments: PyTree) -> Array:
+    def rule(equation: Any, operands: list[Any]) -> list[Any]:
+        if equation.primitive.name == "div" and jnp.issubdtype(equation.outvars[0].aval.dtype, jnp.floating):
+            return [_ratio(*jnp.broadcast_arrays(*operands))]
+        is_plain_call = equation.primitive.name == "jit"
+        return interpret(called_by(equation), operands, rule) if is_plain_call else apply(equation, operands)
+
+    return interpret(jax.make_jaxpr(lambda *given: function(*given))(*arguments), jax.tree.leaves(arguments), rule)[0]
+
+
+class Response(NamedTuple):
+    """At one point, for each draw."""
+
+    rows: Array  # J/√variance, shaped draws × responses × parameters
+    slopes: Array  # J
+    mean: Array
+
+
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class Model:
@@ -46,6 +89,7 @@ class Model:
         walls: The least and the most of each of a point's numbers, and the step for a difference in it.
         has_loop: Whether the model solves something, as an ODE's does. It may then have only a first derivative.
         is_backward: Whether that is to be taken in reverse.
+        is_steep: Whether it takes powers that aren't whole, whose ratios may be of huge or tiny numbers.
     """
 
     mean: Callable[[PyTree, PyTree], Array]
@@ -55,13 +99,16 @@ class Model:
     walls: Any = None
     has_loop: bool = field(default=False, metadata=STATIC)
     is_backward: bool = field(default=False, metadata=STATIC)
+    is_steep: bool = field(default=False, metadata=STATIC)
 
     def _response(self, x: PyTree, draw: Array) -> Array:
         if self.nudge is not None:
             x = jax.tree.map(lambda leaf: leaf + self.nudge * (leaf == 0), x)
-        return jnp.ravel(jnp.asarray(self.mean(x, take(unflatten(draw[None], self.draws), 0)), draw.dtype))
+        parameters = take(unflatten(draw[None], self.draws), 0)
+        mean = _with_ratios(self.mean, x, parameters) if self.is_steep else self.mean(x, parameters)
+        return jnp.ravel(jnp.asarray(mean, draw.dtype))
 
-    def slopes(self, x: PyTree) -> tuple[Array, Array]:
+    def _slopes(self, x: PyTree) -> tuple[Array, Array]:
         """`J` and the mean, for each draw."""
 
         def of_draw(draw: Array) -> tuple[Array, Array]:
@@ -70,47 +117,45 @@ class Model:
 
         return jax.vmap(of_draw)(flatten(self.draws))
 
-    def _rows(self, x: PyTree) -> Array:
+    def at(self, x: PyTree) -> Response:
         def standardised(slopes: Array, mean: Array) -> Array:
             variance = jnp.asarray(self.variance(mean), mean.dtype)
             if variance.ndim == 2:
                 return solve_triangular(jnp.linalg.cholesky(variance), slopes, lower=True)
-            return slopes * jax.lax.rsqrt(variance + LEAST_VARIANCE).reshape(-1, 1)
+            variance = jnp.where(variance == 0, LEAST_VARIANCE, variance).reshape(-1, 1)
+            return slopes * _inverse_root(variance)
 
-        return jax.vmap(standardised)(*self.slopes(x))
+        # Differentiating a solver's loop takes a second, and `jit` remembers the result.
+        slopes, mean = (jax.jit(Model._slopes) if self.has_loop else Model._slopes)(self, x)
+        return Response(jax.vmap(standardised)(slopes, mean), slopes, mean)
 
     def rows(self, x: PyTree) -> Array:
         """`J/√variance`, shaped draws × responses × parameters."""
         if not self.has_loop:
-            return self._rows(x)
+            return self.at(x).rows
         like = take(x, None)
 
         def at(point: Array) -> Array:
-            return self._rows(take(unflatten(point[None], like), 0))
+            return self.at(take(unflatten(point[None], like), 0)).rows
 
         return _by_differences(at, *self.walls)(flatten(like)[0])
 
 
 def _by_differences(function: Callable[[Array], Array], lower: Array, upper: Array, steps: Array) -> Any:
-    """The function, with derivatives of every order that need none of its own. Each is one batch of its values."""
+    """The function, with derivatives that need none of its own."""
+    smooth = jax.custom_jvp(function)
 
-    @jax.custom_jvp
-    def batch(points: Array) -> Array:
-        return jax.vmap(function)(points)
-
-    @batch.defjvp
+    @smooth.defjvp
     def differences(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-        [points], [moves], size = primals, tangents, len(steps)
-        shifts = jnp.concatenate([0 * steps[None], jnp.diag(steps), -jnp.diag(steps)])
-        wanted = points[None] + shifts[:, None]
-        around = wanted + jax.lax.stop_gradient(jnp.clip(wanted, lower[None, None], upper[None, None]) - wanted)
-        values = batch(around.reshape(-1, size)).reshape(2 * size + 1, len(points), -1)
-        spans = jax.lax.stop_gradient(around[1 : size + 1] - around[size + 1 :]).sum(axis=2, keepdims=True)
-        slopes = (values[1 : size + 1] - values[size + 1 :]) / jnp.where(spans > 0, spans, 1)
-        shape = jax.eval_shape(jax.vmap(function), points).shape
-        return values[0].reshape(shape), jnp.einsum("jnv,nj->nv", slopes, moves).reshape(shape)
+        [point], [move], size = primals, tangents, len(steps)
+        wanted = point[None] + jnp.concatenate([0 * steps[None], jnp.diag(steps), -jnp.diag(steps)])
+        around = wanted + jax.lax.stop_gradient(jnp.clip(wanted, lower[None], upper[None]) - wanted)
+        spans = jax.lax.stop_gradient(around[1 : size + 1] - around[size + 1 :]).sum(axis=1)
+        values = jax.vmap(smooth)(around)
+        changes = values[1 : size + 1] - values[size + 1 :]
+        return values[0], jnp.tensordot(move / jnp.where(spans > 0, spans, 1), changes, 1)
 
-    return lambda point: batch(point[None])[0]
+    return smooth
 
 
 def with_its_derivative(model: Model, x: PyTree, space: Any) -> Model:
@@ -118,5 +163,10 @@ def with_its_derivative(model: Model, x: PyTree, space: Any) -> Model:
     program = jax.make_jaxpr(model._response)(x, flatten(model.draws)[0])
     names = {equation.primitive.name for equation in equations(program)}
     steps = 4 * DIFFERENCE * ~space.discrete * np.asarray(space.extents()[0])
-    walls = (*(np.asarray(wall[0]) for wall in space.walls()), steps) if "while" in names else None
-    return replace(model, walls=walls, has_loop="while" in names, is_backward="custom_vjp_call" in names)
+    walls = (*(wall[0] for wall in space.walls()), steps) if (has_loop := bool(names & {"while", "scan"})) else None
+    kinds: dict[str, Any] = {
+        "has_loop": has_loop,
+        "is_backward": "custom_vjp_call" in names,
+        "is_steep": "pow" in names and not has_loop,
+    }
+    return replace(model, walls=walls, **kinds)

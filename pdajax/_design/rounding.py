@@ -7,17 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdajax._base.compile import compiled_in_haste
+from pdajax._base.compile import compiled
 from pdajax._base.trees import PyTree, flatten, length, take
 from pdajax._design.experiment import Experiment
+from pdajax._exchange.region import region_of
 from pdajax._numerics.quasi_newton import Landscape, minimize
 from pdajax._objectives.lagrangian import Constraints
 from pdajax._objectives.prepare import objective_of, prepare
-from pdajax._weighted.region import region_of
 
 RIDGE = 1e-9  # on the whitened matrix, so that an exchange can leave a singular design
 OTHERS = 192  # of the probes, that a run may be exchanged for
 STARTS = 8  # the apportionment, and random draws from the shares
+MOST_PASSES = 200  # over the points. Rounding in the criterion could make exchanges go round in a circle
 GAIN = 1e-10  # the least that an exchange must make, as a share of the value
 SLIDE_STEPS, MEMORY = 200, 16
 TOGETHER = 1e-5  # of the region's extent: points as near as this are one
@@ -37,12 +38,12 @@ def _ridged(criterion: Any, whitened: Array) -> Array:
     return criterion(whitened + RIDGE * jnp.eye(whitened.shape[-1])[None])
 
 
-@compiled_in_haste
+@compiled
 def _values(criterion: Any, rest: Array, added: Array) -> Array:
     return jnp.nan_to_num(jax.vmap(lambda one: _ridged(criterion, rest + one))(added), nan=jnp.inf)
 
 
-@compiled_in_haste
+@compiled
 def _limited(problem: Any, points: PyTree) -> tuple[Array, Array, Array]:
     constraints = Constraints(objective_of(problem, points))
     return constraints.at(flatten(points)), constraints.lower, constraints.upper
@@ -75,8 +76,8 @@ class _Candidates(NamedTuple):
 
     def exchanged(self, counts: np.ndarray) -> tuple[tuple[float, float], np.ndarray]:
         """Each point in turn gives a run to the best candidate, until none gains."""
-        counts, has_gained = counts.copy(), True
-        while has_gained:
+        counts = counts.copy()
+        for _ in range(MOST_PASSES):
             has_gained = False
             for point in np.flatnonzero(counts):
                 counts[point] -= 1
@@ -85,10 +86,12 @@ class _Candidates(NamedTuple):
                 is_better = scores[best] < (miss, value - GAIN * abs(value) if np.isfinite(value) else value)
                 counts[best if is_better else point] += 1
                 has_gained |= is_better
+            if not has_gained:
+                break
         return (miss, value), counts
 
 
-@compiled_in_haste
+@compiled
 def _slid(problem: Any, points: PyTree, shares: Array) -> tuple[PyTree, Array]:
     """The best places for these shares, and which of them have come together."""
     objective = objective_of(problem, points)

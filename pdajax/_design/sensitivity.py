@@ -2,17 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from pdajax._base.compile import compiled_in_haste
 from pdajax._base.tables import columns_of
 from pdajax._base.trees import PyTree, flatten, take
-from pdajax._objectives.lagrangian import Constraints
-from pdajax._objectives.prepare import objective_of, prepare
-from pdajax._solvers.state import State
+from pdajax._driver.exactly import Run
 
 PLACES = 200  # on each curve, spaced evenly. As many again crowd round the design's point
 MOST_CURVES = 32  # in a panel: those through the heaviest points
@@ -27,28 +21,17 @@ class Panel(NamedTuple):
     is_discrete: bool
 
 
-@compiled_in_haste
-def _heights(problem: Any, state: State, points: Array) -> tuple[Array, Array]:
-    objective, theta = objective_of(problem, state.particles), flatten(state.particles)
-    felt = Constraints(objective).tilted(state.multipliers.values) if problem.constraints else objective
-    points, potential = objective.space.project(points), felt.first_variation(theta, state.weights)
-    return points, state.memory.weights @ potential(theta)[0] - potential(points)[0]
-
-
-def panels(problem: Any, state: State, support: PyTree, weights: np.ndarray, probes: PyTree) -> list[Panel]:
-    problem, names = prepare(problem, state.particles, constrained=True)[0], columns_of(support, "x")
-    centres, spread = (
-        np.asarray(flatten(take(support, np.argsort(-weights)[:MOST_CURVES]))),
-        np.asarray(flatten(probes)),
-    )
-    is_discrete, found = objective_of(problem, state.particles).space.discrete, []
+def panels(run: Run, support: PyTree, weights: np.ndarray, probes: PyTree) -> list[Panel]:
+    names, space, potential = columns_of(support, "x"), run.program.space, run.program.minorant(run.now.at)[0]
+    centres, spread = flatten(take(support, np.argsort(-weights)[:MOST_CURVES])), flatten(probes)
+    level, is_discrete, found = run.now.at.weights @ potential(run.now.at.points), space.discrete, []
     for column, name in enumerate(names):
         least, most = spread[:, column].min(), spread[:, column].max()
         offsets = np.sinh(np.linspace(-8, 8, PLACES + 1)) / np.sinh(8) * (most - least)
         places = np.c_[np.tile(np.linspace(least, most, PLACES), (len(centres), 1)), centres[:, column, None] + offsets]
         points = centres[:, None].repeat(places.shape[1], axis=1)
         points[:, :, column] = np.sort(places.clip(least, most))
-        at, heights = jax.device_get(_heights(problem, state, jnp.asarray(points.reshape(-1, len(names)))))
+        heights = level - potential(at := space.project(points.reshape(-1, len(names))))
         found.append(
             Panel(name, at[:, column].reshape(places.shape), heights.reshape(places.shape), is_discrete[column])
         )

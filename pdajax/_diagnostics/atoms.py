@@ -4,23 +4,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
 from pdajax._base.compile import compiled, is_tracing
-from pdajax._base.random import Purpose, key_for
-from pdajax._base.trees import PyTree, flatten
+from pdajax._base.trees import PyTree, length, unflatten, working_dtype
 from pdajax._diagnostics.energy import weighed
 from pdajax._diagnostics.held import check_one_run, multipliers_of
-from pdajax._objectives.lagrangian import Multipliers, lagrangian
+from pdajax._exchange.choice import host_program, iterate_of, on_host
+from pdajax._exchange.merging import distinct
+from pdajax._exchange.program import Program
+from pdajax._exchange.tiled import Tiled
 from pdajax._objectives.prepare import objective_of
 from pdajax._objectives.statement import Statement
-from pdajax._solvers.solution import equal_masses
-from pdajax._weighted.finish import merged
-from pdajax._weighted.multipliers import stiffest
-from pdajax._weighted.network import weighted
+
+ROUNDINGS = 64  # of the energy, by which joining two particles may change it
 
 
 @register_dataclass
@@ -35,8 +34,8 @@ class Atoms:
 def atoms(problem: Statement, solution: Any) -> Atoms:
     """The distinct support, heaviest first. Its size varies, so this is not for `jit`.
 
-    Massless particles are dropped. Each other one joins its nearest, if that raises the energy by no more than rounding
-    and lowers it by next to nothing.
+    Massless particles are dropped. Each other one joins the nearest that is heavier, if no ridge of `V` parts them and
+    the energy changes by no more than rounding.
 
     Returns:
         `.particles` and `.weights`. `energy`, `predict` and the diagnostics take the result as it is.
@@ -49,24 +48,30 @@ def atoms(problem: Statement, solution: Any) -> Atoms:
         ```
     """
     check_one_run(solution, "atoms")
-    problem, particles, weights = weighed(problem, solution, None, "atoms")
+    stated, (problem, particles, weights) = problem, weighed(problem, solution, None, "atoms")
     if not (problem._offers.first_variation and problem._offers.finite):
         raise TypeError("atoms weighs particles by the exact energy, so it can't take a Functional or a Stream.")
     if is_tracing((problem, particles)):
         raise TypeError("The number of atoms varies, so call atoms outside jit and vmap, on one run.")
     problem._check_masses(particles, "atoms")
-    weights = equal_masses(particles, 0) if weights is None else weights
-    particles, weights = jax.device_get(_merged(particles, weights, problem, multipliers_of(solution, problem)))
-    kept = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
-    return jax.device_put(Atoms(particles=jax.tree.map(lambda leaf: leaf[kept], particles), weights=weights[kept]))
+    masses = np.full(count := length(particles), 1 / count) if weights is None else weights
+    held: tuple[Any, ...] = particles, masses, multipliers_of(solution, problem)
+    if program := host_program(stated, problem, particles, aims=True):
+        with on_host(program.is_wide):
+            theta, weights = _distinct(program, *jax.device_get(held))
+    else:
+        theta, weights = jax.device_get(_distinct_in_tiles(problem, *held))
+    kept, dtype = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)], working_dtype(particles)
+    found = jax.tree.map(lambda new, old: new.astype(old.dtype), unflatten(theta[kept], particles), particles)
+    return jax.device_put(Atoms(particles=found, weights=weights[kept].astype(dtype)))
+
+
+def _distinct(program: Program, particles: PyTree, weights: Array, multipliers: Any) -> tuple[Array, Array]:
+    at = iterate_of(program, particles, weights, multipliers)
+    at = distinct(program, at, ROUNDINGS * program.precision / program.eps * program.search_tolerance(at))
+    return program.space.project(at.points), at.weights
 
 
 @compiled
-def _merged(particles: PyTree, weights: Array, problem: Statement, own: Multipliers | None) -> tuple[PyTree, Array]:
-    objective, theta = objective_of(problem, particles), flatten(particles)
-    if problem.constraints:
-        key = key_for(jnp.zeros(2, jnp.uint32), Purpose.VERDICT)
-        objective = lagrangian(objective, stiffest(objective, theta, weights, own, key))
-    # Two particles that a solver has yet to bring together hold more than rounding, but only half the digits.
-    theta, weights, _ = merged(objective, weighted(objective, theta, weights), jnp.finfo(theta.dtype).eps ** 0.5)
-    return objective.particles(theta), weights
+def _distinct_in_tiles(problem: Statement, particles: PyTree, weights: Array, multipliers: Any) -> tuple[Array, Array]:
+    return _distinct(Tiled(objective_of(problem, particles)), particles, weights, multipliers)

@@ -11,8 +11,9 @@ from jax import Array, lax
 from pdajax._base.random import normal_like, subkey
 from pdajax._base.trees import rounding
 from pdajax._diagnostics.cloud import Cloud
+from pdajax._exchange.listing import listed, rechosen
+from pdajax._exchange.program import values_of
 from pdajax._objectives.objective import Objective, Potential
-from pdajax._weighted.listing import listed, rechosen
 
 SCOUTS, SCOUT_STEPS = 32, 16
 OCTAVES = 12  # above the particles' spread, that the scouts' spreads cover. Half of them are in the first three
@@ -46,9 +47,9 @@ def _lowest_scout(cloud: Cloud, theta: Array, key: Array) -> Array:
     potential = cloud.guide.first_variation(theta, cloud.masses)
     if cloud.space.choices:  # half of them are particles, each with its best change
         is_particle = (jnp.arange(SCOUTS) % 2 == 0)[:, None]
-        changed = rechosen(cloud.space, potential, jnp.resize(theta, scouts.shape), subkey(key, 0))
+        changed = rechosen(cloud.space, values_of(potential), jnp.resize(theta, scouts.shape), subkey(key, 0))
         scouts = jnp.where(
-            is_particle, changed, listed(cloud.space, potential, scouts[1::2], subkey(key, 1)).repeat(2, 0)
+            is_particle, changed, listed(cloud.space, values_of(potential), scouts[1::2], subkey(key, 1)).repeat(2, 0)
         )
     scouts, values = _descend(cloud.guide, potential, scouts, FIRST_STEP * spreads)
     return scouts[values.argmin()]

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from pdajax._base.checks import validating
-from pdajax._base.compile import compiled_in_haste
+from pdajax._base.compile import compiled
 from pdajax._base.status import is_frozen
 from pdajax._diagnostics.held import Held, held, multipliers_of, takes_sweeps
 from pdajax._diagnostics.snapshot import as_state, verdict
@@ -19,7 +19,7 @@ from pdajax._solvers.solution import Solution
 from pdajax._solvers.solver import marked
 from pdajax._solvers.state import State
 
-_verdict = compiled_in_haste(verdict)
+_verdict = compiled(verdict)
 
 
 @takes_sweeps

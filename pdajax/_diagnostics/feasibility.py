@@ -2,6 +2,7 @@
 
 Let `d` point the way that the means miss their ends `b`. If `d·c(θ) > d·b` at every θ, then `d·E c > d·b` under every
 distribution, so none meets the constraints (Farkas). A solver that can't meet them ends where `d` has that property.
+The exchange method's multipliers are such a `d` themselves.
 """
 
 from typing import NamedTuple
@@ -10,12 +11,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdajax._base.trees import only_if
+from pdajax._exchange.region import column_lengths, region_of
+from pdajax._exchange.rounds import CARRIED
+from pdajax._exchange.search import MOST_STARTS, search
+from pdajax._exchange.stiffness import stiffest, stiffness
 from pdajax._objectives.lagrangian import Constraints, Multipliers
 from pdajax._objectives.objective import Objective
-from pdajax._weighted.multipliers import stiffest, stiffness
-from pdajax._weighted.network import Weighted
-from pdajax._weighted.region import column_lengths, region_of
-from pdajax._weighted.search import CARRIED, MOST_STARTS, search
 
 LENIENCE = 2.25  # times the heat: the multipliers jitter too, and a solver must mend a miss before it is blamed
 CLEAR = 0.25  # of the particles' own miss, that must be left at the best θ. A descent that stops short leaves less
@@ -28,18 +29,30 @@ class Feasibility(NamedTuple):
     at_fault: Array  # the entries that no distribution can meet together; none, if some may
 
 
-def judging(objective: Objective, theta: Array, masses: Array, own: Multipliers | None, key: Array) -> Multipliers:
+def judging(
+    objective: Objective, theta: Array, masses: Array, own: Multipliers | None, is_weighed: bool, key: Array
+) -> Multipliers:
     """Stiff constraints would stall the status's short descents, but without multipliers only stiffness holds them."""
     if own is None:
         return stiffest(objective, theta, masses, None, key)
     rho = stiffness(objective, theta, masses, 1.0, key)
-    return own._replace(stiffness=jnp.where((jnp.diag(own.stiffness) <= jnp.diag(rho)).all(), own.stiffness, rho))
+    is_softer = (jnp.diag(own.stiffness) <= jnp.diag(rho)).all() & (not is_weighed)
+    return own._replace(stiffness=jnp.where(is_softer, own.stiffness, rho))
 
 
 def feasibility(
-    objective: Objective, theta: Array, masses: Array, own: Multipliers | None, rho: Array, trifle: Array, key: Array
+    objective: Objective,
+    theta: Array,
+    masses: Array,
+    own: Multipliers | None,
+    held: Multipliers,
+    is_weighed: bool,
+    trifle: Array,
+    key: Array,
 ) -> Feasibility:
-    """`rho` is the stiffness that the run had, or might have had."""
+    """Multipliers that come of a weighing have no stiffness of their own."""
+    own = held if is_weighed else own
+    rho = (own or held).stiffness
     constraints = Constraints(objective)
     means, is_met = (
         constraints.means(theta, masses),
@@ -47,11 +60,11 @@ def feasibility(
     )
 
     def blamed(_: Array) -> Array:
-        way, space = rho @ means.miss, objective.space
+        way, space = held.values if is_weighed else rho @ means.miss, objective.space
         missed, linear = way @ means.miss, constraints.under(lambda mean: way @ (mean - means.mean))
-        region, network = region_of(space, column_lengths(space, theta, masses)), Weighted(theta, masses, 0 * missed)
+        region = region_of(space, column_lengths(space, theta, masses))
         carried = jnp.resize(theta, (CARRIED, theta.shape[1]))
-        lowest = search(linear, region, network, carried, MOST_STARTS, key).excess.min()
+        lowest = search(linear, region, theta, masses, carried, MOST_STARTS, key).excess.min()
         is_impossible = (missed + lowest > CLEAR * missed + jnp.abs(way) @ means.rounding) & (lowest < jnp.inf)
         parts = way**2 / jnp.diag(rho)
         return is_impossible & (parts > MINOR * parts.max())

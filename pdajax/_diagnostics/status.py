@@ -145,10 +145,11 @@ def assess(objective: Objective, snapshot: Snapshot) -> Diagnosis:
     theta, own = snapshot.theta, snapshot.multipliers
     masses = jnp.full_like(theta[:, 0], 1 / len(theta)) if snapshot.weights is None else snapshot.weights
     guide, judge = _samples(objective)
-    held = judging(guide, theta, masses, own, _key(4))
+    is_weighed = snapshot.weights is not None and own is not None
+    held = judging(guide, theta, masses, own, is_weighed, _key(4))
     samples = [Lagrangian(sample, held) for sample in ([guide] if judge is guide else [guide, judge])]
     figures = _assess_descents(samples[0], samples[-1], snapshot._replace(independent=False))
-    found = feasibility(guide, theta, masses, own, (own or held).stiffness, TOLERANCE / 2 * figures.scale, _key(5))
+    found = feasibility(guide, theta, masses, own, held, is_weighed, TOLERANCE / 2 * figures.scale, _key(5))
     failure, apart = jnp.where(found.at_fault.any(), Status.INFEASIBLE, Status.NOT_CONVERGED), Constraints(guide).apart
     return replace(
         figures,

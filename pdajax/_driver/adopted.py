@@ -4,6 +4,7 @@ Ours have that form. A user's promises only `init`, `step` and `state.particles`
 """
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -41,6 +42,10 @@ class Ours:
         if getattr(given.init, "__func__", None) is Solver.init:
             return self.solver._first_state(problem, particles, key)
         return given.init(with_own_functions(problem, stated, particles), particles, key=key)
+
+    def on_host(self, stated: Statement, problem: Statement, particles: PyTree) -> Callable[[State], "Ours"] | None:
+        ahead = self.solver._on_host(stated, problem, particles)
+        return ahead and (lambda state: Ours(ahead(state)))
 
     def traced_for(self, state: Any) -> "Ours":
         return self
@@ -88,6 +93,9 @@ class Theirs:
 
     def init(self, given: Any, stated: Statement, problem: Statement, particles: PyTree, key: Array) -> Any:
         return given.init(self.problem, particles, key=key)
+
+    def on_host(self, stated: Statement, problem: Statement, particles: PyTree) -> None:
+        """Its own step decides that."""
 
     def traced_for(self, state: Any) -> "Theirs":
         if not hasattr(state, "particles"):

@@ -4,20 +4,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdajax._base.compile import compiled_in_haste
-from pdajax._base.random import Purpose, key_for
+from pdajax._base.compile import compiled
 from pdajax._base.status import is_frozen
 from pdajax._base.trees import flatten
+from pdajax._exchange.rounds import NOT_CONVEX
+from pdajax._exchange.tiled import is_concave
 from pdajax._objectives.lagrangian import Constraints
 from pdajax._objectives.prepare import objective_of
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.state import State
-from pdajax._weighted.gap import NOT_CONVEX, is_seen_concave
 
 FINEST = 1000  # roundings of the energy. `V` is first order in the error of its slopes, so a gap can stall this high
 
 
-@compiled_in_haste
+@compiled
 def is_closed(state: State, problem: Statement, gap: Array) -> Array:
     is_near = (state.info["gap"] <= gap) & ~is_frozen(state.status)
     if not problem.constraints:
@@ -26,10 +26,9 @@ def is_closed(state: State, problem: Statement, gap: Array) -> Array:
     return is_near & ~constraints.beyond_rounding(flatten(state.particles), state.weights).any()
 
 
-@compiled_in_haste
+@compiled
 def _is_concave(state: State, problem: Statement) -> Array:
-    objective, key = objective_of(problem, state.particles), key_for(state.seed, Purpose.VERDICT)
-    return is_seen_concave(objective, flatten(state.particles), state.memory.weights, key)
+    return is_concave(objective_of(problem, state.particles), flatten(state.particles), state.memory.weights)
 
 
 def why_open(state: State, problem: Statement, gap: Array) -> str:

@@ -1,129 +1,158 @@
-"""`ConicDescent`, run to the last digits for a caller who chooses no particles and no steps. It works outside `jit`."""
+"""The exchange method on the host, run to the last digits for a caller who chooses no particles and no steps."""
 
-import itertools
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from pdajax._base.arrays import Array
 from pdajax._base.limits import ATOMS
 from pdajax._base.progress import patience
-from pdajax._base.status import ConvergenceWarning, Status, explain, is_frozen
-from pdajax._base.trees import PyTree, flatten, length, take
+from pdajax._base.status import ConvergenceWarning, Status, explain
+from pdajax._base.trees import PyTree, flatten, take, unflatten
 from pdajax._diagnostics.diagnose import diagnose
 from pdajax._driver.advice import at_fault
-from pdajax._driver.closing import is_closed
+from pdajax._exchange.choice import iterate_of, one_of
+from pdajax._exchange.dense import Dense
+from pdajax._exchange.merging import distinct
+from pdajax._exchange.program import Iterate
+from pdajax._exchange.rounds import NOT_CONVEX, Progress, Round, advanced, first_progress, solved
+from pdajax._objectives.lagrangian import Multipliers
 from pdajax._objectives.prepare import prepare
-from pdajax._solvers.conic import Aimed, ConicDescent
+from pdajax._solvers.memories import ConicMemory
 from pdajax._solvers.solution import Solution
-from pdajax._solvers.state import State
+from pdajax._solvers.state import STRETCHES, Record, State
 
-MOST_STEPS = 400
-STALLED = 12  # steps in which neither the gap nor the energy has got lower by much
-CROWDED = 4  # the same, with no particle to spare, after which there are twice as many
 NEAR_ENOUGH = 1e4  # times the goal. A gap that stalls below this is down to the noise in the user's functions
 
 
 class Run(NamedTuple):
-    """
+    """Use it `on_host`.
+
     Attributes:
-        scanned: Particles at which every search looks.
         goal: From an energy to the gap that is asked of it.
-        searches: How many in a row must find the gap closed.
+        rows: Of the trace.
     """
 
-    problem: Any
-    scanned: PyTree
+    program: Dense
+    like: PyTree
     goal: Callable[[float], float]
-    searches: int = 1
-    state: Any = None
+    now: Progress
+    random: np.random.Generator
     rows: tuple[dict[str, Any], ...] = ()
 
-    def _solver(self, energy: float) -> Aimed:
-        return Aimed(goal=np.float64(self.goal(energy)), scanned=self.scanned)
+    @classmethod
+    def start(
+        cls,
+        problem: Any,
+        particles: PyTree,
+        goal: Callable[[float], float],
+        hints: PyTree = None,
+        weights: Any = None,
+        multipliers: Any = None,
+    ) -> "Run":
+        """Every search looks at the `hints`."""
+        problem, particles = jax.device_get(prepare(problem, particles, constrained=True))
+        program = Dense(np, problem, like := one_of(particles), None if hints is None else flatten(hints))
+        weights = np.ones(len(flatten(particles))) if weights is None else weights
+        at = iterate_of(program, particles, weights, multipliers)
+        return cls(program, like, goal, first_progress(program, at), np.random.default_rng(0))
+
+    @property
+    def problem(self) -> Any:
+        return self.program.problem
 
     @property
     def energy(self) -> float:
-        return float(self.state.energy(self.problem))
+        return float(self.now.at.energy)
 
     @property
     def gap(self) -> float:
-        return float(self.rows[-1]["gap"])
+        return float(self.program.gap(self.now.at, self.now.bound))
 
-    def from_particles(self, particles: PyTree, weights: Any = None, multipliers: Any = None) -> "Run":
-        """A run that has a state keeps its steps, its multipliers and its ballast."""
-        state = ConicDescent().init(self.problem, particles, key=jax.random.key(0))
-        if weights is not None:
-            state = replace(state, memory=state.memory._replace(weights=jax.device_put(weights)))
-        state = state if multipliers is None else replace(state, multipliers=multipliers)
-        if (old := self.state) is not None:
-            memory = state.memory._replace(ballast=old.memory.ballast)
-            state = replace(state, step=old.step, multipliers=old.multipliers, memory=memory)
-        return self._replace(state=state)
+    @property
+    def held(self) -> tuple[PyTree, Array, Multipliers | None]:
+        """The particles, their masses, and any multipliers."""
+        points, weights, values = self.now.at[:3]
+        multipliers = Multipliers(values, self.program.xp.eye(len(values))) if len(values) else None
+        return unflatten(self.program.space.project(points[weights > 0]), self.like), weights[weights > 0], multipliers
 
-    def _doubled(self) -> "Run":
-        particles, weights = jax.device_get((self.state.particles, self.state.weights))
-        return self.from_particles(take(particles, np.tile(np.arange(len(weights)), 2)), np.r_[weights, 0 * weights])
+    def on(self, problem: Any) -> "Run":
+        """From the same particles, for another problem."""
+        particles, weights, multipliers = self.held
+        hints = None if self.program.hints is None else unflatten(self.program.hints, self.like)
+        return self.start(problem, particles, self.goal, hints, weights, multipliers)._replace(rows=self.rows)
 
     def looking_at(self, particle: PyTree) -> "Run":
         """The next search starts there too."""
-        carried = self.state.memory.carried.at[0].set(flatten(take(particle, None))[0])
-        return self._replace(state=replace(self.state, memory=self.state.memory._replace(carried=carried)))
+        carried = np.concatenate([flatten(take(particle, None)), self.now.carried[:-1]])
+        return self._replace(now=self.now._replace(carried=carried))
+
+    def _row(self, now: Progress) -> dict[str, Any]:
+        at, squares = now.at, (self.program.space.penalised * now.at.points**2).sum(axis=1)
+        row = {"risk": at.energy, "regularizer": at.weights @ squares, "mass": at.weights.sum()}
+        row |= {"grad_evals": now.gradients / len(at.weights), "gap": self.program.gap(at, now.bound)}
+        return row | {"support": np.int32(np.count_nonzero(at.weights))}
+
+    def _goal_at(self, at: Iterate) -> Any:
+        return np.float64(self.goal(float(at.energy)))
+
+    def advanced(self) -> "Run":
+        """By one round."""
+        now = advanced(self.program, self.now, ATOMS.most, self.random, self._goal_at(self.now.at))
+        return self._replace(now=now, rows=(*self.rows, self._row(now)))
 
     def closed(self) -> "Run":
-        """Step until the gap is closed, or it is plain that it won't be."""
-        run, lowest, idle, confirmed = self, (np.inf, np.inf), 0, 0
-        with patience("step") as tick:
-            for _ in range(MOST_STEPS):
-                solver, before = run._solver(run.energy), run.energy
-                state, row = solver.step(run.problem, run.state)
-                run = run._replace(state=state, rows=(*run.rows, jax.device_get(row)))
-                tick(gap=run.gap)
-                goal = min(run.goal(before), run.goal(run.energy))
-                confirmed = confirmed + 1 if run.gap <= goal and run._is_feasible() else 0
-                idle = 0 if run.gap < lowest[0] / 2 or run.energy < lowest[1] - goal or confirmed else idle + 1
-                lowest = min(lowest[0], run.gap), min(lowest[1], run.energy)
-                is_full = row["support"] == (count := length(state.particles)) and 2 * count <= ATOMS.most
-                if confirmed >= run.searches or is_frozen(int(state.status)) or idle >= STALLED:
-                    break
-                if is_full and not confirmed and (idle >= CROWDED or _is_slow(run.rows)):
-                    run, idle = run._doubled(), 0
-        return run
+        """Until the gap is closed, or it is plain that it won't be."""
+        rows, goal = list(self.rows), self._goal_at
+        with patience("round") as tick:
 
-    def _is_feasible(self) -> bool:
-        if not self.problem.constraints:
-            return True
-        problem = prepare(self.problem, self.state.particles, constrained=True)[0]
-        return bool(is_closed(self.state, problem, np.float64(np.inf)))
+            def plan(now: Progress) -> Round:
+                if now.rounds:
+                    rows.append(self._row(now))
+                    tick(gap=rows[-1]["gap"])
+                return Round(self.program, now)
+
+            start = first_progress(self.program, self.now.at, self.now.carried)
+            end = solved(np, plan, start, ATOMS.most, self.random, goal)
+        return self._replace(now=end, rows=(*rows, self._row(end))).joined()
+
+    def joined(self) -> "Run":
+        """With one point for each atom."""
+        goal = self._goal_at(self.now.at)
+        allowance = max(goal - self.gap, min(self.gap, NEAR_ENOUGH * goal) / 4)
+        end = self.now._replace(at=distinct(self.program, self.now.at, allowance))
+        return self._replace(now=end, rows=(*self.rows[:-1], self._row(end)))
 
     def solution(self) -> Solution:
-        """It raises if the constraints can't be met, and warns if the gap is far from closed."""
-        state: State = self.state
-        if is_frozen(int(state.status)) or not self._is_feasible():
-            status = Status(int(diagnose(self.problem, state).status))
-            blamed = at_fault(state, self.problem) if status == Status.INFEASIBLE else ""
-            raise ValueError(f"{explain(status, int(state.step))} {blamed}".strip())
+        """For a problem with no regulariser. It raises if the constraints aren't met, and warns if the gap is open."""
+        (particles, weights, multipliers), one = self.held, np.float64(1)
+        is_met = self.program.misses(self.now.at) <= NEAR_ENOUGH * self.program.eps * self.now.at.spans
         status = Status.OK if self.gap <= NEAR_ENOUGH * self.goal(self.energy) else Status.NOT_CONVERGED
+        state = State(
+            particles=jax.device_put(particles),
+            dual=None,
+            step=jax.device_put(np.int32(len(self.rows))),
+            status=jax.device_put(np.int32(status)),
+            seed=jax.device_put(np.zeros(2, np.uint32)),
+            offset=jax.device_put(0 * one),
+            chain=None,
+            outputs=None,
+            info=jax.device_put(self.rows[-1] | {"gap": min(self.gap, np.finfo(float).max) * one}),
+            memory=jax.device_put(ConicMemory(weights, self.now.carried)),
+            record=Record(*jax.device_put((np.False_, one, one, np.zeros(STRETCHES)))),
+            multipliers=jax.device_put(multipliers),
+        )
+        if not is_met.all():
+            status = Status(int(diagnose(self.problem, state).status))
+            blamed = at_fault(state, self.problem) if status == Status.INFEASIBLE else "The constraints are not met."
+            raise ValueError(f"{explain(status, int(state.step))} {blamed}".strip())
         if status != Status.OK:
-            message = (
-                f"NOT_CONVERGED: the gap stalled at {self.gap:.2g}, so the result is only as good as its bound says."
-            )
+            stalled = f"the gap stalled at {self.gap:.2g}, so the result is only as good as its bound says."
+            message = f"NOT_CONVERGED: {NOT_CONVEX if self.now.is_concave else stalled}"
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         trace = jax.tree.map(lambda *rows: np.stack(rows), *self.rows)
-        return Solution(
-            particles=state.particles,
-            state=state,
-            status=jax.device_put(np.int32(status)),
-            trace=trace | {"energy": trace["risk"] + self.problem.lambda1 * trace["regularizer"]},
-            _neuron=self.problem._predictor(),
-        )
-
-
-def _is_slow(rows: tuple[dict[str, Any], ...]) -> bool:
-    """Whether the last few steps all had one support, and together gained less than a digit."""
-    recent = rows[-CROWDED - 1 :]
-    is_steady = all(a["support"] == b["support"] for a, b in itertools.pairwise(recent))
-    return len(recent) > CROWDED and is_steady and recent[-1]["gap"] > recent[0]["gap"] / 10
+        trace |= {"energy": trace["risk"]}
+        return Solution(particles=state.particles, state=state, status=state.status, trace=trace, _neuron=None)

@@ -19,7 +19,7 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial, register_dataclass
 
-from pdajax._base.compile import compiled, compiled_in_haste, is_tracing
+from pdajax._base.compile import compiled, is_tracing
 from pdajax._base.limits import NUMBERS
 from pdajax._base.status import Status, is_frozen
 from pdajax._base.traced import traced
@@ -110,7 +110,7 @@ def _step(job: Job, state: State) -> tuple[State, Trace]:
     return watch(job.problem, state), derived | info | extra
 
 
-@compiled_in_haste
+@compiled
 def look(state: State, problem: Statement, tolerance: Array, is_last: Array, is_draft: Array) -> tuple[Array, Array]:
     """Whether the run has met its tolerance, and its status. That is worked out only if it may stop here."""
     state, problem, tolerance = lax.stop_gradient((state, problem, tolerance))
@@ -193,9 +193,12 @@ def _joined(pieces: list[Trace], num_steps: int, padded: bool) -> Trace:
     return jax.tree.map(join, *pieces)
 
 
-def _in_blocks(job: Job, state: State, num_steps: int, show: bool, padded: bool) -> tuple[State, Trace] | None:
+def _in_blocks(
+    job: Job, stated: Statement, state: State, num_steps: int, show: bool, padded: bool
+) -> tuple[State, Trace] | None:
     """Or `None`, if it turns out that the caller is being traced."""
     tolerance = np.asarray(job.tolerance or 0, state.offset.dtype)
+    ahead = job.solver.on_host(stated, job.problem, state.particles)
     pieces, done, count, first = [], 0, 1, int(state.step)
     with progress.bar(num_steps, show) as update:
         while True:
@@ -205,7 +208,8 @@ def _in_blocks(job: Job, state: State, num_steps: int, show: bool, padded: bool)
                 if done or job.gap is not None
                 else look.meanwhile(state, job.problem, tolerance, NO, NO)
             ):
-                state, trace = _block(state, job.stepping, np.int32(count))
+                stepping = replace(job.stepping, solver=ahead(state)) if ahead else job.stepping
+                state, trace = _block(state, stepping, np.int32(count))
             if is_tracing((state, trace)):
                 return None
             try:
@@ -225,14 +229,14 @@ def _in_blocks(job: Job, state: State, num_steps: int, show: bool, padded: bool)
                 has_arrived, status = jax.block_until_ready(seen)
                 if is_last or has_arrived:
                     return replace(state, status=status), _joined(pieces, num_steps, padded)
-            count = min(affordable, len(trace["risk"]), num_steps - done)
+            count = 1 if ahead else min(affordable, len(trace["risk"]), num_steps - done)
             count = min(count, steps_left_in_stretch(first + done)) if tolerance else count
 
 
-def run(job: Job, state: State, num_steps: int, show: bool, padded: bool) -> tuple[State, Trace]:
+def run(job: Job, stated: Statement, state: State, num_steps: int, show: bool, padded: bool) -> tuple[State, Trace]:
     """Take the steps, and give the last state its status. A `padded` trace has a row for the steps not taken too."""
     at_once = is_tracing((job, state)) or jax.process_count() > 1  # processes would each time the blocks differently
-    result = None if at_once else _in_blocks(job, state, num_steps, show, padded)
+    result = None if at_once else _in_blocks(job, stated, state, num_steps, show, padded)
     result = result or _whole(state, job, num_steps=num_steps, show=show)
     if show:
         jax.effects_barrier()

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from pdajax._base.checks import as_scalar, check_count
-from pdajax._base.compile import is_tracing, last_digits
+from pdajax._base.compile import is_tracing
 from pdajax._base.limits import ATOMS, NUMBERS
 from pdajax._base.status import ConvergenceWarning
 from pdajax._base.trees import PyTree, length, row_size
-from pdajax._diagnostics.energy import energy
 from pdajax._diagnostics.held import check_one_run, held
 from pdajax._driver.exactly import Run
+from pdajax._exchange.choice import on_host
+from pdajax._exchange.rounds import NOT_CONVEX
 from pdajax._objectives.prepare import NEEDS_DUAL, offers_of, prepare_dual
 from pdajax._objectives.statement import Statement
 from pdajax._proofs.bounds import Proved, cold, warm
-from pdajax._proofs.potential import Potential, exactly_held, offered_energy
-from pdajax._weighted.gap import NOT_CONVEX
+from pdajax._proofs.potential import Potential, exactly, exactly_held, offered_energy
 
 MOST_BOXES = 2_000_000
 MOST_WITNESSES = 16  # each is the deepest well that is left
@@ -72,7 +72,7 @@ def prove(problem: Statement, solution: Any, *, gap: float, max_boxes: int = MOS
         raise ValueError("prove bounds distributions, so it can't take free_mass: use certify_energy.")
     if is_tracing((problem, held(solution).particles)):
         raise TypeError("A proof takes as many boxes as it needs, so call prove outside jit and vmap.")
-    with last_digits():
+    with on_host():
         gap = float(as_scalar("gap", gap, np.float64))
         start = exactly_held(problem, solution)
         NUMBERS.check("max_boxes × twice the numbers in a particle", max_boxes, 2, row_size(start.particles))
@@ -110,8 +110,8 @@ def _polished(start: Any, potential: Potential, gap: float, most: int) -> Proved
         return first
     if not start.problem.constraints and offered_energy(*start[:3], first.witness) < goal:
         return first
-    run = Run(start.problem, None, lambda _: gap / 4)
-    run = run.from_particles(start.particles, start.weights, start.multipliers).looking_at(first.witness).closed()
+    run = Run.start(start.problem, start.particles, lambda _: gap / 4, None, start.weights, start.multipliers)
+    run = run.looking_at(first.witness).closed()
     found = with_witnesses(start.problem, run, gap / 2, most - first.boxes, Run.closed, goal)[1]
     return first._replace(lower=max(first.lower, found.lower), boxes=first.boxes + found.boxes)
 
@@ -122,7 +122,7 @@ def with_witnesses(
     """Put each witness back into the run, until a bound is within `gap` of its energy, or is `enough`."""
     lower, boxes = -np.inf, 0
     for _ in range(MOST_WITNESSES):
-        potential = exactly_held(problem, run.state).potential()
+        potential = exactly(problem, *run.held).potential()
         if potential.dual.is_concave:
             break
         found = cold(potential, min(float(potential.dual.energy) - gap, enough), gap / 2, most - boxes)
@@ -130,7 +130,7 @@ def with_witnesses(
         if found.witness is None:
             break
         run = improve(run.looking_at(found.witness))
-    return run, Proved(lower, run.energy, None, boxes)
+    return run, Proved(lower, float(potential.dual.energy), None, boxes)
 
 
 def proved_run(
@@ -138,9 +138,10 @@ def proved_run(
 ) -> tuple[Run, float]:
     """The run, and a proved bound on every energy. It warns if that is further than `gap` below."""
     check_count("max_boxes", max_boxes)
-    NUMBERS.check("max_boxes × twice the numbers in a point", max_boxes, 2, row_size(run.state.particles))
+    NUMBERS.check("max_boxes × twice the numbers in a point", max_boxes, 2, row_size(run.like))
     run, found = with_witnesses(problem, run, gap, max_boxes, improve)
-    if not float(energy(problem, run.state)) - found.lower <= gap * (1 + 1e-3):
-        message = f"After {found.boxes:,} boxes the proved bound is weaker than was asked for: raise max_boxes."
+    if not found.upper - found.lower <= gap * (1 + 1e-3):
+        cause = "raise max_boxes" if 2 * found.boxes > max_boxes else "no smaller box would make it tighter"
+        message = f"After {found.boxes:,} boxes the proved bound is weaker than was asked for: {cause}."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return run, found.lower

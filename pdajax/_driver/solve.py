@@ -167,7 +167,7 @@ def _finish(
         job = replace(job, metrics=traced_metrics(metrics, state.particles, state.weights))
         if padded == job.may_stop:
             check_trace(job.metrics, state.particles, state.weights, num_steps)
-    state, trace = run(job, state, int(num_steps), bool(progress), padded)
+    state, trace = run(job, stated, state, int(num_steps), bool(progress), padded)
     warn_of(state, solver, job.problem, job.gap)
     return Solution(
         particles=state.particles,

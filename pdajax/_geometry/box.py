@@ -6,9 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import ndtr
 from jax.tree_util import register_dataclass
 
+from pdajax._base.arrays import namespace, special
 from pdajax._base.checks import require
 from pdajax._geometry.domain import Balls, Domain, Pair, Transport, check_numbers, column_means, positive
 from pdajax._geometry.rules import Axis, interval
@@ -28,7 +28,7 @@ class Box(Domain):
     upper: Any
 
     def _project(self, theta: Array) -> Array:
-        return jnp.clip(theta, self.lower, self.upper)
+        return namespace((theta, self)).clip(theta, self.lower, self.upper)
 
     def _move(self, theta: Array, shift: Array) -> tuple[Array, Transport]:
         """Past a wall, two more bounces lead back to where the particle was."""
@@ -40,7 +40,7 @@ class Box(Domain):
         return self._project(jnp.where(end == wall, end, wall + inward)), lambda v: jnp.where(is_back, -v, v)
 
     def _uniform(self, normal: Array) -> Array:
-        return self._project(self.lower + (self.upper - self.lower) * ndtr(normal))
+        return self._project(self.lower + (self.upper - self.lower) * special(normal).ndtr(normal))
 
     def _check(self, shape: tuple[int, ...]) -> None:
         check_numbers("Box's lower", self.lower, shape)

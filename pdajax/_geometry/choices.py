@@ -2,10 +2,10 @@
 
 import math
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import ndtr
+
+from pdajax._base.arrays import namespace, special
 
 
 class Choices:
@@ -28,19 +28,23 @@ class Choices:
     def _table(self) -> Array:
         """A whole particle for each change, with 0 outside its leaf."""
         margins = [(int(mask.argmax()), int(mask[::-1].argmax())) for mask in self._columns]
-        return jnp.concatenate([jnp.pad(v, ((0, 0), m)) for v, m in zip(self._values, margins, strict=True)])
+        xp = namespace(self._values)
+        return xp.concatenate([xp.pad(v, ((0, 0), m)) for v, m in zip(self._values, margins, strict=True)])
 
     def changed(self, theta: Array, change: Array) -> Array:
         """With one change for each particle."""
-        return jnp.where(jnp.asarray(self._columns)[jnp.asarray(self.owners)[change]], self._table()[change], theta)
+        xp = namespace((theta, change, self._values))
+        columns, table = xp.asarray(self._columns[self.owners]), xp.asarray(self._table())
+        return xp.where(columns[change], table[change], theta)
 
     def hopped(self, theta: Array, normal: Array) -> Array:
         """With a random change, from a standard normal draw for each particle. The way back is as likely."""
-        return self.changed(theta, jnp.minimum(self.changes * ndtr(normal), self.changes - 1).astype(jnp.int32))
+        change = (self.changes * special(normal).ndtr(normal)).clip(max=self.changes - 1)
+        return self.changed(theta, change.astype(np.int32))
 
     def combined(self, theta: Array, combination: Array) -> Array:
         """With every leaf set by a digit of each particle's number."""
-        counts = np.array(self.counts)
+        xp, counts = namespace((theta, combination, self._values)), np.array(self.counts)
         digits = combination[:, None] // (np.cumprod(counts) // counts)[None] % counts[None]
-        chosen = self._table()[digits + (np.cumsum(counts) - counts)[None]].sum(axis=1)
-        return jnp.where(self._columns.any(axis=0, keepdims=True), chosen, theta)
+        chosen = xp.asarray(self._table())[digits + (np.cumsum(counts) - counts)[None]].sum(axis=1)
+        return xp.where(self._columns.any(axis=0, keepdims=True), chosen, theta)

@@ -59,10 +59,10 @@ class Domain(abc.ABC):
     def _check(self, shape: tuple[int, ...]) -> None:
         """Raise unless it can hold a leaf of this shape."""
 
-    def _fitted(self, shape: tuple[int, ...], dtype: Any) -> Self:
+    def _fitted(self, xp: Any, shape: tuple[int, ...], dtype: Any) -> Self:
         """With its numbers as rows that broadcast against such a matrix."""
         return type(self)(
-            **{k: jnp.broadcast_to(jnp.asarray(v, dtype), shape).reshape(1, -1) for k, v in vars(self).items()}
+            **{k: xp.broadcast_to(xp.asarray(v, dtype), shape).reshape(1, -1) for k, v in vars(self).items()}
         )
 
     def _shape(self, size: int) -> tuple[int, ...]:
@@ -87,6 +87,14 @@ class Domain(abc.ABC):
     def _inside(self, theta: Array) -> Array:
         """As `_project`, but with no jump, so that a descent's move is the difference between its ends."""
         return self._project(theta)
+
+    def _retracted(self, theta: Array) -> Array:
+        """For a point of the domain, itself. Its derivative leaves out directions that lead off it, but for walls."""
+        return self._inside(theta) if self._dimension(theta.shape[1]) < theta.shape[1] else theta
+
+    def _period(self) -> Array | float:
+        """Of each number, or 0 if it doesn't wrap around."""
+        return 0.0
 
     def _gathered(self, theta: Array) -> Array:
         """The same points, in coordinates whose plain mean and variance are theirs."""

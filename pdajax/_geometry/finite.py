@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.scipy.special import ndtr
+from jax import Array
 from jax.tree_util import register_dataclass
 
+from pdajax._base.arrays import namespace, special
 from pdajax._base.checks import require
 from pdajax._geometry.domain import Domain, Transport, unchanged
 from pdajax._geometry.rules import Axis, listing
@@ -27,8 +27,8 @@ class Finite(Domain):
 
     _discrete: ClassVar[bool] = True
 
-    def _fitted(self, shape: tuple[int, ...], dtype: Any) -> Self:
-        return type(self)(values=jnp.asarray(self.values, dtype).reshape(len(self.values), -1))
+    def _fitted(self, xp: Any, shape: tuple[int, ...], dtype: Any) -> Self:
+        return type(self)(values=xp.asarray(self.values, dtype).reshape(len(self.values), -1))
 
     def _check(self, shape: tuple[int, ...]) -> None:
         found = np.shape(self.values)
@@ -45,8 +45,10 @@ class Finite(Domain):
         return self.values
 
     def _project(self, theta: Array) -> Array:
-        distances = jnp.abs(lax.stop_gradient(theta)[:, None] - self.values[None]).sum(axis=2)
-        return self.values[distances.argmin(axis=1)]
+        return self._chosen(abs(theta[:, None] - self.values[None]).sum(axis=2).argmin(axis=1))
+
+    def _chosen(self, rows: Array) -> Array:
+        return namespace((rows, self)).asarray(self.values)[rows]
 
     def _inside(self, theta: Array) -> Array:
         return theta
@@ -59,14 +61,14 @@ class Finite(Domain):
 
     def _uniform(self, normal: Array) -> Array:
         count = len(self.values)
-        return self.values[jnp.minimum(count * ndtr(normal[:, 0]), count - 1).astype(jnp.int32)]
+        return self._chosen((count * special(normal).ndtr(normal[:, 0])).clip(max=count - 1).astype(np.int32))
 
     def _dimension(self, size: int) -> int:
         return 0
 
     def _extent(self, size: int) -> Array:
         spread = self.values.std(axis=0, keepdims=True)
-        return jnp.where(spread > 0, spread, 1)
+        return namespace(spread).where(spread > 0, spread, 1)
 
     def _axes(self, size: int, radius: float, count: int) -> list[Axis]:
         return [listing(len(self.values))]

@@ -7,9 +7,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import log_ndtr
 from jax.tree_util import register_dataclass
 
+from pdajax._base.arrays import namespace, special
 from pdajax._geometry.box import Box
 from pdajax._geometry.domain import Balls, Domain, Pair, Transport, column_means, positive
 from pdajax._geometry.rules import Axis, interval
@@ -42,8 +42,9 @@ class Simplex(Domain):
     """Each leaf's numbers are non-negative and sum to 1. Volume is measured on all but the last, as Dirichlet's is."""
 
     def _project(self, theta: Array) -> Array:
-        theta = jnp.where(theta >= 0, theta, 0)
-        theta = jnp.where(_sums(theta) == 0, 1, theta)
+        xp = namespace(theta)
+        theta = xp.where(theta >= 0, theta, 0)
+        theta = xp.where(_sums(theta) == 0, 1, theta)
         return theta / _sums(theta)
 
     def _tangent(self, theta: Array, vector: Array) -> Array:
@@ -73,7 +74,7 @@ class Simplex(Domain):
         return jnp.where(is_refused, theta, end / _sums(end)), transport
 
     def _uniform(self, normal: Array) -> Array:
-        return self._project(-log_ndtr(normal))
+        return self._project(-special(normal).log_ndtr(normal))
 
     def _check(self, shape: tuple[int, ...]) -> None:
         if math.prod(shape) < 2:

@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
+from pdajax._base.arrays import Array, namespace
 from pdajax._base.checks import as_arrays, cast
 from pdajax._base.trees import PyTree, working_dtype
 from pdajax._geometry.choices import Choices
@@ -57,7 +58,7 @@ def is_held(theta: Array, gradient: Array, lower: Array, upper: Array) -> Array:
 
 
 class Space:
-    """Geometry for the rows of an M × p matrix.
+    """Geometry for the rows of an M × p matrix. What the exchange method needs of it also works in NumPy.
 
     Attributes:
         domains: Each leaf's domain.
@@ -72,7 +73,10 @@ class Space:
 
     def __init__(self, domain: PyTree, like: PyTree) -> None:
         shapes, self.dtype = [leaf.shape[1:] for leaf in jax.tree.leaves(like)], working_dtype(like)
-        self.domains = [d._fitted(s, self.dtype) for d, s in zip(_leaf_domains(domain, like), shapes, strict=True)]
+        self.xp = namespace((domain, like))
+        self.domains = [
+            d._fitted(self.xp, s, self.dtype) for d, s in zip(_leaf_domains(domain, like), shapes, strict=True)
+        ]
         self.sizes = [math.prod(shape) for shape in shapes]
         self.free = np.repeat([not d._bounded for d in self.domains], self.sizes)
         self.penalised = np.repeat([d._penalised for d in self.domains], self.sizes)
@@ -100,20 +104,22 @@ class Space:
 
     def blocks(self, matrix: Array) -> list[Array]:
         """The columns of each leaf."""
-        return list(lax.split(matrix, self.sizes, axis=1))
+        return namespace(matrix).split(matrix, np.cumsum(self.sizes[:-1], dtype=int), axis=1)
 
     def _by_leaf(self, method: str, *matrices: Array) -> Array:
         """A domain's method on its columns. On free ones, each of these methods returns its last argument."""
         if self.free.all():
             return matrices[-1]
         leaves = zip(self.domains, *map(self.blocks, matrices), strict=True)
-        return jnp.concatenate([getattr(d, method)(*blocks) for d, *blocks in leaves], axis=1)
+        parts = [getattr(d, method)(*blocks) for d, *blocks in leaves]
+        return parts[0] if len(parts) == 1 else self._namespace(matrices).concatenate(parts, axis=1)
+
+    def _namespace(self, tree: PyTree) -> Any:
+        return namespace(tree) if self.xp is np else jnp
 
     def _row(self, value_of: Callable[[Domain, int], Any]) -> Array:
-        leaves = zip(self.domains, self.sizes, strict=True)
-        return jnp.concatenate(
-            [jnp.broadcast_to(jnp.asarray(value_of(d, n), self.dtype), (1, n)) for d, n in leaves], 1
-        )
+        xp, leaves = self.xp, zip(self.domains, self.sizes, strict=True)
+        return xp.concatenate([xp.broadcast_to(xp.asarray(value_of(d, n), self.dtype), (1, n)) for d, n in leaves], 1)
 
     def project(self, theta: Array) -> Array:
         """The nearest points of the space."""
@@ -122,6 +128,16 @@ class Space:
     def inside(self, theta: Array) -> Array:
         """As `project`, but angles are left unwrapped, so that a descent's move is the difference between its ends."""
         return self._by_leaf("_inside", theta)
+
+    def retracted(self, theta: Array) -> Array:
+        """The same points, by a map whose derivative keeps to a sphere or a simplex."""
+        return self._by_leaf("_retracted", theta)
+
+    def shortest(self, differences: Array, columns: int | slice) -> Array:
+        """Differences between points in these columns, the short way round a torus."""
+        xp, periods = self._namespace(differences), self._row(lambda d, _: d._period())[0, columns]
+        periods = periods if periods.ndim == 0 else periods[None]
+        return differences - periods * xp.round(differences / xp.where(periods > 0, periods, np.inf))
 
     def gathered(self, theta: Array) -> Array:
         """With angles unwrapped about their mean, so that a cluster across the seam is a cluster."""
@@ -145,7 +161,8 @@ class Space:
 
     def scatter(self, normal: Array, scale: Array | float) -> Array:
         """From standard normal draws: Gaussian ones of this scale on free columns, and uniform ones elsewhere."""
-        return self._by_leaf("_uniform", normal) * jnp.where(self.free[None], jnp.asarray(scale, normal.dtype), 1)
+        xp = self._namespace((normal, scale))
+        return self._by_leaf("_uniform", normal) * xp.where(self.free[None], xp.asarray(scale, normal.dtype), 1)
 
     def walls(self) -> tuple[Array, Array]:
         """The least and the most of each column, as rows. They are infinite where there is no wall."""
@@ -156,9 +173,10 @@ class Space:
         """Moved inward by a rounding, as a gradient such as that of `exp(x·log θ)` is 0·∞ at the wall itself."""
         if not self.walled.any():
             return theta
-        (lower, upper), floats = self.walls(), jnp.finfo(theta.dtype)
-        inward = jnp.where(theta == lower, 1, jnp.where(theta == upper, -1, 0)).astype(theta.dtype)
-        return theta + inward * lax.stop_gradient(jnp.maximum(floats.eps * jnp.abs(theta), floats.tiny**0.5))
+        xp, (lower, upper), floats = self._namespace(theta), self.walls(), jnp.finfo(theta.dtype)
+        inward = xp.where(theta == lower, 1, xp.where(theta == upper, -1, 0)).astype(theta.dtype)
+        rounding = xp.maximum(floats.eps * abs(theta), floats.tiny**0.5)
+        return theta + inward * (rounding if xp is np else lax.stop_gradient(rounding))
 
     def extents(self) -> Array:
         """About the standard deviation of each column that isn't free, under the uniform law, as a row."""

@@ -10,12 +10,13 @@ from jax import Array
 from jax.scipy.special import betainc, betaln
 from jax.tree_util import register_dataclass
 
+from pdajax._base.arrays import namespace
 from pdajax._geometry.domain import Balls, Domain, Pair, Transport, column_means, log_ball, positive
 from pdajax._geometry.rules import Axis, circle, interval
 
 
 def _dots(a: Array, b: Array) -> Array:
-    return jnp.sum(a * b, axis=1, keepdims=True)
+    return (a * b).sum(axis=1, keepdims=True)
 
 
 @register_dataclass
@@ -24,8 +25,9 @@ class Sphere(Domain):
     """Each leaf has unit length."""
 
     def _project(self, theta: Array) -> Array:
-        theta = jnp.where(_dots(theta, theta) == 0, 1, theta)  # the centre is as near to one point as to another
-        return theta / jnp.sqrt(_dots(theta, theta))
+        xp = namespace(theta)
+        theta = xp.where(_dots(theta, theta) == 0, 1, theta)  # the centre is as near to one point as to another
+        return theta / xp.sqrt(_dots(theta, theta))
 
     def _tangent(self, theta: Array, vector: Array) -> Array:
         return vector - _dots(theta, vector) * theta

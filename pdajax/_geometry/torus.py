@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import ndtr
 from jax.tree_util import register_dataclass
 
+from pdajax._base.arrays import namespace, special
 from pdajax._base.checks import require
 from pdajax._geometry.domain import Balls, Domain, Pair, Transport, check_numbers, column_means, positive, unchanged
 from pdajax._geometry.rules import Axis, circle
@@ -30,13 +30,15 @@ class Torus(Domain):
 
     def _project(self, theta: Array) -> Array:
         wrapped = theta % self.period
-        return jnp.where(wrapped < self.period, wrapped, 0)  # a tiny negative number rounds up to the period
+        return namespace(wrapped).where(
+            wrapped < self.period, wrapped, 0
+        )  # a tiny negative number rounds up to the period
 
     def _move(self, theta: Array, shift: Array) -> tuple[Array, Transport]:
         return self._project(theta + shift), unchanged
 
     def _uniform(self, normal: Array) -> Array:
-        return self._project(self.period * ndtr(normal))
+        return self._project(self.period * special(normal).ndtr(normal))
 
     def _check(self, shape: tuple[int, ...]) -> None:
         check_numbers("Torus's period", self.period, shape)
@@ -44,6 +46,9 @@ class Torus(Domain):
 
     def _inside(self, theta: Array) -> Array:
         return theta
+
+    def _period(self) -> Array:
+        return self.period
 
     def _radius(self) -> Array:
         return self.period / (2 * math.pi)

@@ -12,19 +12,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import Literal
 
-# Each holds a jaxpr of its value. A custom derivative plays no part, so a wrong one can't spoil a bound.
-CALLS = {
-    "jit",
-    "pjit",
-    "closed_call",
-    "core_call",
-    "eval_jaxpr",
-    "remat",
-    "remat2",
-    "checkpoint",
-    "custom_jvp_call",
-    "custom_vjp_call",
-}
+from pdajax._base.jaxprs import called_by
 
 
 def _ndtr(x: jax.Array) -> jax.Array:
@@ -69,13 +57,11 @@ def _definition(equation: Any, body: Any) -> Callable[[jax.Array], Any] | None:
 
 
 def _body(equation: Any) -> Any:
-    """The jaxpr that it stands for, if it is a call."""
+    """The jaxpr that it stands for, if it is a call. A custom derivative plays no part, so a wrong one does no harm."""
     primitive, options = equation.primitive, equation.params
     if primitive.name == "call_hi_primitive":
         return _traced(functools.partial(primitive.to_lojax, **options), equation)
-    if primitive.name not in CALLS:
-        return None
-    body = options.get("jaxpr") or options["call_jaxpr"]
+    body = called_by(equation)
     definition = _definition(equation, body) if primitive.name == "custom_jvp_call" else None
     return body if definition is None else _traced(definition, equation)
 

@@ -42,7 +42,14 @@ def _add_gaps(leaves: Leaves) -> Leaves:
     return leaves | {(*path, "info", "gap"): gap for path, gap in gaps.items()}
 
 
-MIGRATIONS: tuple[Callable[[Leaves], Leaves], ...] = (_add_records, _add_gaps)  # from format 1 to 2, and so on
+def _drop_ballast(leaves: Leaves) -> Leaves:
+    """Format 3 kept the share of the mass that held a singular optimum off its edge. Those particles are now as any."""
+    shares = {(*path, "memory", "ballast") for path in _states(leaves)}
+    return {parts: leaf for parts, leaf in leaves.items() if parts not in shares}
+
+
+# From format 1 to 2, and so on.
+MIGRATIONS: tuple[Callable[[Leaves], Leaves], ...] = _add_records, _add_gaps, _drop_ballast
 FORMAT = len(MIGRATIONS) + 1
 
 

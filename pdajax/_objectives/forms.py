@@ -4,17 +4,8 @@ from typing import Any
 
 import jax
 
-from pdajax._base.jaxprs import equations
 from pdajax._base.traced import Untraceable, traced
 from pdajax._base.trees import PyTree
-
-JUMPS = {"lt", "le", "gt", "ge", "sign", "floor", "ceil", "round", "rem", "argmax", "argmin"}  # JAX's primitives
-
-
-def may_jump(function: Any, *arguments: PyTree) -> bool:
-    return any(
-        step.primitive.name in JUMPS for step in equations(jax.make_jaxpr(lambda *at: function(*at))(*arguments))
-    )
 
 
 def one_row(tree: PyTree, dtype: Any = None) -> PyTree:

@@ -94,17 +94,15 @@ class Loss(Outer):
         u, dual = tangent_point(self, dual, z) if exact is None else exact(dual, self.y)
         return Tangent(self.losses, u, dual), dual
 
-    @property
-    def _targets(self) -> PyTree:
-        return self.y
+    def has_branches(self, row: Any) -> bool:
+        return not known_of(self.loss).is_smooth and has_branches(self.loss, row, one_row(self.plain.y))
 
     def supporting(self, tangent: Tangent, inside: Callable[[], Array]) -> Tangent:
-        if known_of(self.loss).is_smooth or not has_branches(self.loss, *one_row((tangent.u, self._targets))):
+        if not self.has_branches(one_row(tangent.u)):
             return tangent
         lines = Line(tangent.u, tangent.losses(tangent.u), tangent.dual)
-        lines, is_kept = jax.vmap(functools.partial(supporting, self.loss))(self._targets, lines, inside())
-        plain = Loss(loss=self.loss, y=self._targets)
-        return Tangent(lambda z: jnp.where(is_kept, tangent.losses(z), plain.losses(z)), lines.u, lines.slope)
+        lines, is_kept = jax.vmap(functools.partial(supporting, self.loss))(self.plain.y, lines, inside())
+        return Tangent(lambda z: jnp.where(is_kept, tangent.losses(z), self.plain.losses(z)), lines.u, lines.slope)
 
     def subgradient(self, z: Array, inside: Callable[[], Array]) -> tuple[Array, Array]:
         own = self.own_tangent(z)[0]
@@ -145,8 +143,8 @@ class Envelope(Loss):
     reach: Array
 
     @property
-    def _targets(self) -> PyTree:
-        return self.y[0]
+    def plain(self) -> Loss:
+        return Loss(loss=self.loss, y=self.y[0], shares=self.shares)
 
     def slopes(self, z: Array) -> Array:
         """The `s` at which `s = ℓ′(z − τ·(s − g))`. It lies between `g` and `ℓ′(z)`."""

@@ -91,7 +91,7 @@ def _log_integral(logs: Array, weights: Array | None) -> Array:
     return jax.nn.logsumexp(logs, axis=0, b=weights[:, None])
 
 
-def _bounded_exp(exponent: Array) -> Array:
+def bounded_exp(exponent: Array) -> Array:
     return jnp.exp(jnp.minimum(exponent, LARGEST_EXPONENT)) * (1 + jnp.maximum(exponent - LARGEST_EXPONENT, 0))
 
 
@@ -117,7 +117,7 @@ class LogDensity(Features):
         return map_tiles(lambda rows: _log_integral(on_pairs(self, particles, rows), weights), x, most)
 
     def changes(self, particles: PyTree, x: PyTree, z: Array) -> Array:
-        return _bounded_exp(on_pairs(self, particles, x) - z[None])
+        return bounded_exp(on_pairs(self, particles, x) - z[None])
 
     def in_units(self, theta: PyTree, x: PyTree, dual: Array) -> Array:
         return jnp.exp(self(theta, x) + dual)
@@ -129,7 +129,7 @@ class LogDensity(Features):
         z = _log_integral(logs, weights)
         exponent = logs + dual_of(z)[None]
         by_log = -shares[None] * jnp.exp(jnp.minimum(exponent, LARGEST_EXPONENT))
-        return (-_bounded_exp(exponent) @ shares, flatten(back(by_log)[0])), z
+        return (-bounded_exp(exponent) @ shares, flatten(back(by_log)[0])), z
 
     def misfit(self) -> Pairwise:
         """Away from the rows a mixture's `V` is flat to within rounding, and in many dimensions that is everywhere."""

@@ -67,21 +67,6 @@ class Moments(Statement):
     def _offers(self) -> Offers:
         return Offers(dual=True, edged=True)
 
-    def _averaged(self) -> list[Any]:
-        return [self.features, *super()._averaged()]
-
-    def _ballasted(self, particles: PyTree, share: Array) -> Statement:
-        def blended(function: Callable[[PyTree], PyTree]) -> Callable[[PyTree], PyTree]:
-            held = jax.tree.map(
-                lambda v: jnp.where(share > 0, share * v.mean(axis=0), 0), jax.vmap(function)(particles)
-            )
-            return lambda theta: jax.tree.map(lambda own, added: (1 - share) * own + added, function(theta), held)
-
-        constraints = [replace(one, function=blended(one.function)) for one in self.constraints]
-        return replace(
-            self, features=blended(self.features), lambda1=(1 - share) * self.lambda1, constraints=constraints
-        )
-
     def _means(self, particles: PyTree) -> PyTree:
         """Their form."""
         dtype = working_dtype(particles)

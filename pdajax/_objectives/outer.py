@@ -68,6 +68,15 @@ class Outer(abc.ABC):
         slopes = self.slopes(z)
         return Tangent(self.losses, z, slopes), slopes
 
+    @property
+    def plain(self) -> "Outer":
+        """Itself, or the loss that it is the envelope of."""
+        return self
+
+    def has_branches(self, row: Any) -> bool:
+        """Whether a slope at a prediction of this form may be taken at a brink, or the loss have a kink."""
+        return False
+
     def supporting(self, tangent: Tangent, inside: Callable[[], Array]) -> Tangent:
         """One that is known to lie below the loss. `inside` gives predictions well within its domain."""
         return tangent

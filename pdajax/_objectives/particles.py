@@ -18,7 +18,7 @@ from pdajax._base.checks import (
     require,
     validating,
 )
-from pdajax._base.compile import compiled, compiled_in_haste
+from pdajax._base.compile import compiled
 from pdajax._base.limits import NUMBERS
 from pdajax._base.trees import PyTree, Scalar, cast_like, length, unflatten, unwrap, widened, working_dtype
 from pdajax._geometry.space import Space, prepare_domain
@@ -75,7 +75,7 @@ def _prior_scale(problem: Statement, dtype: Any) -> Array:
     return (lambdas["lambda2"] / (2 * lambdas["lambda1"])) ** 0.5
 
 
-@compiled_in_haste
+@compiled
 def _draw(like: PyTree, domain: PyTree, scale: Array, key: Array, is_valid: Array, *, count: int) -> PyTree:
     space = Space(domain, like)
     normal = jax.random.normal(key, (count, sum(space.sizes)), working_dtype(like))

@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pdajax._base.trees import PyTree, working_dtype, wrap_callables
-from pdajax._objectives.forms import may_jump, one_row
+from pdajax._base.trees import PyTree, wrap_callables
 
 
 def squared_norm(theta: PyTree) -> Array:
@@ -25,7 +24,7 @@ class Offers(NamedTuple):
     first_variation: bool = True  # false if only its gradient at the particles is known, and masses mean nothing
     convex: bool = True  # in the distribution
     leads: bool = False  # each example suggests a place for a particle
-    edged: bool = False  # its optimum may lie where its loss has no slope, and it can be `_ballasted`
+    edged: bool = False  # its optimum may lie where its loss has no slope
     kernel: bool = False  # it is a mean over pairs
 
     @property
@@ -64,18 +63,6 @@ class Statement(abc.ABC):
     def _dual_shape(self, particles: PyTree) -> tuple[int, ...] | None:
         """If it offers its own dual."""
         return None
-
-    def _averaged(self) -> list[Any]:
-        """Its functions of one particle alone, whose means it takes."""
-        return [one.function for one in self.constraints]
-
-    def _may_jump(self, particles: PyTree) -> bool:
-        """Whether any of those has a step in it."""
-        return any(may_jump(function, one_row(particles, working_dtype(particles))) for function in self._averaged())
-
-    def _ballasted(self, particles: PyTree, share: Array) -> "Statement":
-        """If it is `edged`: the problem for the rest of the mass, once this share is held at these particles."""
-        raise NotImplementedError
 
     def _predictor(self) -> Any:
         """The neuron or the `Features` that predictions come from, if it has inputs."""

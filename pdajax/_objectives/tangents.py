@@ -7,15 +7,15 @@ branch is at its brink and the line is below the loss at all the others.
 """
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import Literal
 
-from pdajax._base.jaxprs import apply, called_by, equations
+from pdajax._base.jaxprs import apply, called_by, equations, interpret
 from pdajax._base.trees import PyTree
 
 POINTS = 7  # after the first. In float64 each is 256 times as far as the last
@@ -65,26 +65,20 @@ def has_branches(loss: RowLoss, z: Any, y: PyTree) -> bool:
     return any(map(_is_branch, equations(_with_slope(loss, z, y))))
 
 
-def _run(program: Any, arguments: list[Any], ties: list[Array], is_moved: Array) -> list[Any]:
-    """Evaluate a jaxpr, and list its ties. Those in a loop are unseen, so one is assumed until the point moves."""
-    jaxpr = getattr(program, "jaxpr", program)
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*getattr(program, "consts", ()), *arguments], strict=True))
+def _with_ties(program: Any, arguments: list[Any], is_moved: Array) -> tuple[list[Any], Array]:
+    """A jaxpr's results, and its ties. Those in a loop are unseen, so one is assumed until the point has moved."""
+    ties = [jnp.zeros(1, bool)]
 
-    def read(atoms: Any) -> list[Any]:
-        return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
-
-    for equation in jaxpr.eqns:
-        operands = read(equation.invars)
+    def rule(equation: Any, operands: list[Any]) -> list[Any]:
         if (inner := called_by(equation)) is not None:
-            results = _run(inner, operands, ties, is_moved)
-        else:
-            results = apply(equation, operands)
-            if _is_branch(equation):
-                ties.append(jnp.ravel(TIES[equation.primitive.name](*jnp.broadcast_arrays(*operands))))
-            elif any(map(_is_branch, equations(jaxpr.replace(eqns=[equation])))):
-                ties.append(~is_moved[None])
-        values.update(zip(equation.outvars, results, strict=True))
-    return read(jaxpr.outvars)
+            return interpret(inner, operands, rule)
+        if _is_branch(equation):
+            ties.append(jnp.ravel(TIES[equation.primitive.name](*jnp.broadcast_arrays(*operands))))
+        elif any(map(_is_branch, equations(SimpleNamespace(eqns=[equation])))):
+            ties.append(~is_moved[None])
+        return apply(equation, operands)
+
+    return interpret(program, arguments, rule), jnp.concatenate(ties)
 
 
 def _points(u: Array, inside: Array) -> Array:
@@ -114,12 +108,8 @@ def supporting(loss: RowLoss, y: PyTree, line: Line, inside: Array) -> tuple[Lin
     """
     program, points = _with_slope(loss, line.u, y), _points(line.u, inside)
 
-    def at(point: Array, is_moved: Array) -> tuple[Array, Array, Array]:
-        ties = [jnp.zeros(1, bool)]
-        height, slope = _run(program, [point, *jax.tree.leaves(y)], ties, is_moved)
-        return height, slope, jnp.concatenate(ties)
-
-    heights, slopes, ties = jax.vmap(at)(points, jnp.arange(len(points)) > 0)
+    each = jax.vmap(lambda point, is_moved: _with_ties(program, [point, *jax.tree.leaves(y)], is_moved))
+    (heights, slopes), ties = each(points, jnp.arange(len(points)) > 0)
     is_at_brink = (ties[:-AHEAD] & ~(ties[1 : 1 - AHEAD] & ties[AHEAD:])).any(axis=1)
     is_at_brink = is_at_brink.at[0].min((line.slope == slopes[0]).all())  # unless the slope was found another way
     lines = Line(points[:-AHEAD], heights[:-AHEAD].at[0].set(line.height), slopes[:-AHEAD].at[0].set(line.slope))

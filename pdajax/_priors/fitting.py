@@ -7,23 +7,21 @@ import jax
 import numpy as np
 
 from pdajax._base.progress import patience
-from pdajax._base.trees import PyTree, length, take
-from pdajax._diagnostics.atoms import atoms
-from pdajax._diagnostics.energy import energy
+from pdajax._base.trees import PyTree, length, take, unflatten
 from pdajax._driver.exactly import Run
+from pdajax._exchange import scan
 from pdajax._objectives.mixture import Mixture
-from pdajax._objectives.particles import init_particles
+from pdajax._objectives.prepare import prepare
 from pdajax._priors import places
-from pdajax._priors.binning import FEW_ROWS, binned, calibrated, distinct, padded
+from pdajax._priors.binning import FEW_ROWS, binned, distinct, padded
+from pdajax._priors.defect import Defect, edges_for, log_densities
 from pdajax._priors.families import Family, Rows
 from pdajax._solvers.solution import Solution
 
 GAP = 1e-10  # for each row
-FEWEST = 32  # particles
-SPARE = 1.25  # particles for each place that the rows seem to need
-MOST_CALIBRATIONS = 8  # each gains two or three digits
-MOST_LATTICE = 2048  # points, for calibration, whose cost is the square of their number
-SCATTERED = 1024  # points at which a user's own likelihood is scanned
+ROUGH = 0.02  # a gap of the bins' own, below which it pays to look at the rows
+MOST_PASSES = 30  # over all the rows. Each gains two or three digits
+MOST_PEAKS = 8192  # rows, whose own best values a user's likelihood is searched from
 
 
 class Fitted(NamedTuple):
@@ -31,67 +29,62 @@ class Fitted(NamedTuple):
 
     problem: Mixture
     run: Run
-    error: float = 0.0
-    is_binned: bool = False
+    error: float | None = None
 
     def improved(self, run: Run) -> Run:
         """Another run of the same kind, closed."""
-        return _on_bins(self.problem, run.closed(), np.unique(run.scanned)).run if self.is_binned else run.closed()
+        return run.closed() if self.error is None else _on_bins(self.problem, run).run
 
     def solution(self) -> Solution:
-        solution = self.run.solution()
-        return replace(solution, state=solution.state.without_rows())
+        return replace(self.run.solution(), _neuron=self.problem._predictor())
 
-    def support(self, solution: Solution) -> tuple[PyTree, np.ndarray]:
-        found = jax.device_get(atoms(self.run.problem, solution))
-        return found.particles, found.weights
-
-    def energy(self, solution: Solution) -> float:
-        return float(energy(self.problem, solution))
+    def energy(self) -> float:
+        if self.error is None:
+            return self.run.energy
+        logs = log_densities(prepare(self.problem, np.zeros(1))[0], *self.run.held[:2])
+        return -float(np.average(logs, weights=self.problem.sample_weight))
 
 
-def _run(problem: Mixture, scanned: PyTree, start: PyTree) -> Run:
+def _run(problem: Mixture, start: PyTree, hints: PyTree) -> Run:
     """The rows that are added for their number have no weight."""
     data, weights = padded(problem.data), problem.sample_weight
     problem = replace(problem, data=data, sample_weight=np.pad(weights, (0, length(data) - len(weights))))
-    return Run(problem, padded(scanned), lambda _: GAP).from_particles(start)
+    return Run.start(problem, start, lambda _: GAP, hints)
 
 
-def _with_spares(needed: np.ndarray, others: np.ndarray) -> np.ndarray:
-    count = max(FEWEST, 2 ** int(np.ceil(np.log2(SPARE * len(needed) + FEWEST / 4))))
-    spread = np.linspace(0, len(others) - 1, count - len(needed)).astype(int)
-    return np.concatenate([needed, others[spread]])
-
-
-def _on_bins(problem: Mixture, run: Run, lattice: np.ndarray) -> Fitted:
-    """Until the bins, once calibrated, ask for no change."""
+def _on_bins(problem: Mixture, run: Run) -> Fitted:
+    """Until the bins, once their defect is made up, ask for no change."""
+    while run.gap > ROUGH and run.now.rounds < MOST_PASSES:
+        run = run.advanced()
+    whole = jax.device_put(prepare(problem, np.zeros(1))[0])
     with patience("pass") as tick:
-        for _ in range(MOST_CALIBRATIONS):
-            before = jax.device_get((run.state.particles, run.state.weights))
-            weights, error = calibrated(problem, run.problem, lattice, *before)
-            run = run._replace(problem=replace(run.problem, sample_weight=weights)).closed()
-            tick(gap=run.gap + error)
-            if np.array_equal(before[1], run.state.weights):
-                return Fitted(problem, run, error, is_binned=True)
-    return Fitted(problem, run, np.inf, is_binned=True)
+        for _ in range(MOST_PASSES):
+            defect = run.problem.regularizer.measured(whole, run.program, run.now.at)
+            run = run.on(replace(run.problem, regularizer=defect)).advanced()
+            tick(gap=run.gap)
+            if run.now.is_closed:
+                return Fitted(problem, run.joined(), 2 * defect.error)
+    return Fitted(problem, run.joined(), np.inf)
 
 
 def of_family(family: Family, rows: Rows, weights: np.ndarray) -> Fitted:
     rows, weights = distinct(rows, weights)
     peaks, domain = family.peaks(rows), family.domain(rows)
     problem = Mixture(log_likelihood=family.log_likelihood, data=rows, sample_weight=weights, domain=domain)
-    scanned = places.scanned(peaks, domain)
-    if len(weights) <= FEW_ROWS or peaks.centres.ndim > 1 or len(scanned) > MOST_LATTICE:
-        return Fitted(problem, _run(problem, scanned, _with_spares(places.cover(peaks), scanned)).closed())
-    means, totals = binned(rows, weights, peaks)
-    start = _with_spares(places.cover(family.peaks(means)), scanned)
-    return _on_bins(problem, _run(replace(problem, data=means, sample_weight=totals), scanned, start).closed(), scanned)
+    if len(weights) > FEW_ROWS and peaks.centres.ndim == 1:
+        means, totals, is_pooled = binned(rows, weights, peaks)
+        if is_pooled.any():
+            defect, peaks = Defect.none(edges_for(family.peaks(take(means, is_pooled)), domain)), family.peaks(means)
+            bins = replace(problem, data=means, sample_weight=totals, regularizer=defect, lambda1=1.0)
+            return _on_bins(problem, _run(bins, places.cover(peaks), places.scanned(peaks, domain)))
+    return Fitted(problem, _run(problem, places.cover(peaks), places.scanned(peaks, domain)).closed())
 
 
 def of_any(log_likelihood: Any, rows: PyTree, weights: np.ndarray, domain: PyTree, like: PyTree) -> Fitted:
+    """It starts from enough of the rows' own best values to give every row a fair likelihood."""
     rows, weights = distinct(rows, weights)
     problem = Mixture(log_likelihood=log_likelihood, data=rows, sample_weight=weights, domain=domain)
-    scanned = jax.device_get(
-        init_particles(problem, like=like, num_particles=SCATTERED, key=jax.random.key(0), scale=1)
-    )
-    return Fitted(problem, _run(problem, scanned, take(scanned, slice(FEWEST))).closed())
+    run = _run(problem, take(like, None), None)
+    peaks = scan.peaks(np, run.program.kernels, run.program.space, run.now.at, run.random, MOST_PEAKS)
+    start = peaks[places.likely(run.program.raw_columns, peaks)]
+    return Fitted(problem, _run(problem, unflatten(start, run.like), unflatten(peaks, run.like)).closed())

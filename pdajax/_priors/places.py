@@ -1,5 +1,7 @@
 """Where a prior's atoms may be, from the rows' peaks."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from pdajax._base.limits import ATOMS
@@ -7,6 +9,8 @@ from pdajax._geometry.box import Box
 from pdajax._priors.families import Peaks
 
 REACH = 2.0  # widths, within which a row needs no atom of its own. Two peaks that are nearer make one hump
+FAR_APART = "So many rows lie far apart, for their errors, that few can be shrunk."
+BATCH = 256  # peaks, whose likelihoods are held at once
 MOST_SCANNED = 4096  # in several dimensions
 
 
@@ -16,9 +20,7 @@ def cover(peaks: Peaks) -> np.ndarray:
     left, chosen = np.argsort(np.log(widths).sum(axis=1), kind="stable"), []
     while len(left):
         chosen.append(left[0])
-        ATOMS.check(
-            "The prior", len(chosen), advice="So many rows lie far apart, for their errors, that few can be shrunk."
-        )
+        ATOMS.check("The prior", len(chosen), advice=FAR_APART)
         left = left[np.mean(((centres[left] - centres[left[0]]) / widths[left]) ** 2, axis=1) > REACH**2]
     return peaks.centres[chosen]
 
@@ -31,3 +33,17 @@ def scanned(peaks: Peaks, domain: Box) -> np.ndarray:
     spacings = 2 ** np.floor(np.log2(widths / 2))
     cells = np.unique(np.round(centres / spacings) + 1j * spacings)
     return np.unique(((cells.real + np.arange(-4, 5)[:, None]) * cells.imag).clip(domain.lower, domain.upper))
+
+
+def likely(log_likelihoods: Callable[[np.ndarray], np.ndarray], peaks: np.ndarray) -> list[int]:
+    """As `cover`, for any likelihood: enough of the peaks that each row has one that is nearly as good as its best."""
+    pieces = np.array_split(peaks, -(-len(peaks) // BATCH))
+    best = np.fmax.reduce([np.fmax.reduce(log_likelihoods(piece), axis=0) for piece in pieces])
+    is_left, chosen = np.isfinite(best), []
+    for first, piece in zip(np.cumsum([0, *map(len, pieces)]), pieces, strict=False):
+        for index, is_reached in enumerate(log_likelihoods(piece) >= best - REACH**2 * peaks.shape[1] / 2, first):
+            if (is_reached & is_left).any():
+                chosen.append(index)
+                is_left &= ~is_reached
+    ATOMS.check("The prior", len(chosen) // 2, advice=FAR_APART)
+    return chosen

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from scipy.special import softmax
 
-from pdajax._base.compile import compiled, last_digits
+from pdajax._base.compile import compiled, float64_on_cpu
 from pdajax._base.tables import columns_of, table
 from pdajax._base.trees import PyTree, flatten, length, take, unflatten
 from pdajax._objectives.prepare_examples import prepare_inputs
@@ -46,7 +46,7 @@ class Posterior:
 
     def _each(self, figure: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> PyTree:
         """`figure(chances, one number of each atom)`, a run of rows at a time."""
-        with last_digits():
+        with float64_on_cpu():
             numbers, count = np.asarray(flatten(self._atoms)).T, max(TILE_ENTRIES // len(self._weights), 1)
             runs = (self._chances(first, count) for first in range(0, length(self._rows), count))
             found = np.concatenate([np.stack([figure(run, values) for values in numbers], axis=1) for run in runs])

@@ -14,17 +14,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdajax._base.checks import is_float, prepare_particles
-from pdajax._base.compile import compiled_in_haste
-from pdajax._base.random import Purpose, key_for
+from pdajax._base.checks import prepare_particles
+from pdajax._base.compile import compiled
 from pdajax._base.trees import PyTree, flatten, length, take, working_dtype
 from pdajax._diagnostics.held import held, multipliers_of
+from pdajax._exchange.choice import widened
+from pdajax._exchange.region import column_lengths
+from pdajax._exchange.tiled import is_concave
 from pdajax._intervals.program import Program
 from pdajax._objectives.lagrangian import Constraints
 from pdajax._objectives.particles import masses
 from pdajax._objectives.prepare import composite_of, prepare
-from pdajax._weighted.gap import is_seen_concave
-from pdajax._weighted.region import column_lengths
 
 ROUNDING = 2.0**-44  # of the terms of the intercept: 256 times the spacing of floats
 OFFERS = 2.0 ** -np.arange(20)
@@ -55,7 +55,7 @@ class Dual(NamedTuple):
     is_concave: Any
 
 
-@compiled_in_haste
+@compiled
 def dual_of(
     problem: Any, particles: PyTree, weights: Array, given: Array | None, multipliers: Any, coarseness: Array
 ) -> Dual:
@@ -80,7 +80,7 @@ def dual_of(
         energy=objective.energy(theta, weights),
         lengths=column_lengths(objective.space, theta, weights)[0],
         is_met=is_met,
-        is_concave=is_seen_concave(objective, theta, weights, key_for(jnp.zeros(2, jnp.uint32), Purpose.VERDICT)),
+        is_concave=is_concave(objective, theta, weights),
     )
 
 
@@ -136,35 +136,24 @@ class Exact(NamedTuple):
         """Multipliers that aren't known are taken as 0, which gives a bound that is only weaker."""
         values = np.zeros(sum(one.lower.size for one in self.problem.constraints))
         values = values if self.multipliers is None else self.multipliers.values
-        found = dual_of(self.problem, self.particles, self.weights, _widened(dual), values, np.float64(self.coarseness))
+        found = dual_of(self.problem, self.particles, self.weights, widened(dual), values, np.float64(self.coarseness))
         return Potential(self.problem, self.particles, jax.device_get(found))
-
-
-def _widened(tree: PyTree) -> PyTree:
-    """On the host, with every float in float64."""
-
-    def widen(leaf: Any) -> Any:
-        if not isinstance(leaf, jax.Array | np.ndarray):
-            return leaf
-        return np.asarray(leaf, float if is_float(leaf) else None)
-
-    return jax.tree.map(widen, tree)
 
 
 def exactly(problem: Any, particles: PyTree, weights: Any, multipliers: Any) -> Exact:
     particles = prepare_particles(particles)
     coarseness = float(jnp.finfo(working_dtype(particles)).eps / np.finfo(float).eps)
-    problem, particles = prepare(_widened(problem), _widened(particles), constrained=True)
-    weights = np.ones(length(particles)) if weights is None else masses(_widened(weights), particles)
-    return Exact(problem, particles, weights / weights.sum(), _widened(multipliers), coarseness)
+    problem, particles = prepare(widened(problem), widened(particles), constrained=True)
+    weights = np.ones(length(particles)) if weights is None else masses(widened(weights), particles)
+    return Exact(problem, particles, weights / weights.sum(), widened(multipliers), coarseness)
 
 
 def exactly_held(problem: Any, holder: Any) -> Exact:
     found = exactly(problem, *held(holder)[:2], None)
-    return found._replace(multipliers=_widened(multipliers_of(holder, found.problem)))
+    return found._replace(multipliers=widened(multipliers_of(holder, found.problem)))
 
 
-@compiled_in_haste
+@compiled
 def offered_energy(problem: Any, particles: PyTree, weights: Array, newcomer: PyTree) -> Array:
     """The lowest that a share of the mass at one more particle gives."""
     objective = composite_of(problem, particles)
@@ -173,7 +162,7 @@ def offered_energy(problem: Any, particles: PyTree, weights: Array, newcomer: Py
     return jnp.nanmin(energies)
 
 
-@compiled_in_haste
+@compiled
 def highest_excess(problem: Any, like: PyTree, dual: Dual, lower: Array, upper: Array) -> Array:
     """The most that the risk lies above its tangent, for predictions between these ends.
 

@@ -1,40 +1,67 @@
-"""Descent on particles that have masses."""
+"""The exchange method as a solver."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from pdajax._base.arrays import when, while_loop
 from pdajax._base.random import Purpose, key_for, subkey
-from pdajax._base.trees import flatten, only_if, select
-from pdajax._objectives.lagrangian import Constraints, Multipliers, lagrangian
+from pdajax._base.trees import PyTree, flatten, rounding, select
+from pdajax._exchange.choice import host_program, iterate_of, on_host, traced_program
+from pdajax._exchange.dense import Dense
+from pdajax._exchange.merging import distinct
+from pdajax._exchange.program import Program
+from pdajax._exchange.rounds import CARRIED, Progress, advanced, first_progress
 from pdajax._objectives.objective import Objective
-from pdajax._objectives.prepare import objective_of
 from pdajax._objectives.statement import Offers, Statement
 from pdajax._solvers.memories import ConicMemory
 from pdajax._solvers.solver import Solver
 from pdajax._solvers.state import State
-from pdajax._weighted.ballast import HEAVIEST, ballast_points, ballast_share, is_on_edge, loaded, unloaded
-from pdajax._weighted.descent import descended
-from pdajax._weighted.gap import is_seen_concave, lower_bound
-from pdajax._weighted.improve import BIRTH_REACH, SLIDE_STEPS
-from pdajax._weighted.multipliers import STIFF, followed, stiffness
-from pdajax._weighted.network import Weighted, weighted
-from pdajax._weighted.region import Region, column_lengths, region_of
-from pdajax._weighted.search import CARRIED, MOST_STARTS, Found, search
 
-FEWEST_STARTS = 32  # of a search. Up to `MOST_STARTS`, it has one for each particle.
+CONFIRMATIONS = 3  # rounds in one step, at most
 
 
-class _Progress(NamedTuple):
-    network: Weighted
-    multipliers: Any  # those that its energy is for
-    ballast: Any
-    points: Any  # where that would lie
+class Outcome(NamedTuple):
+    """Of a round, for a state of a fixed number of particles."""
+
+    theta: Array
+    weights: Array
+    multipliers: Array
+    carried: Array
+    bound: Array
+    gap: Array
     gradients: Array
+
+
+def _aimed(program: Program, start: Progress, count: int, key: Any, goal: Array) -> Progress:
+    """A round; and if that seems to close the gap, another, whose searches must confirm it."""
+    xp = program.xp
+
+    def goes_on(now: Progress) -> Array:
+        seems_closed = (program.gap(now.at, now.bound) <= goal) & (now.rounds < CONFIRMATIONS)
+        return (now.rounds == 0) | seems_closed & ~now.is_closed
+
+    end = while_loop(xp, goes_on, lambda now: advanced(program, now, count, subkey(key, now.rounds), goal), start)
+    spare = goal - program.gap(end.at, end.bound)
+    if isinstance(program, Dense):
+        end = end._replace(at=when(xp, end.is_closed, lambda at: distinct(program, at, spare / 2), end.at))
+    return end._replace(bound=xp.where(end.is_closed | (spare < 0), end.bound, -np.inf))
+
+
+def _round(program: Program, state: State, key: Any, goal: Array | None) -> Outcome:
+    count, memory = len(state.memory.weights), state.memory
+    at = iterate_of(program, state.particles, memory.weights, state.multipliers)
+    start = first_progress(program, at, memory.carried.astype(at.points.dtype))
+    end = advanced(program, start, count, key) if goal is None else _aimed(program, start, count, key, goal)
+    figures = end.carried, end.bound, program.gap(end.at, end.bound), end.gradients / count
+    return Outcome(*program.padded(end.at, count), end.at.multipliers, *figures)
 
 
 @register_dataclass
@@ -42,10 +69,10 @@ class _Progress(NamedTuple):
 class ConicDescent(Solver):
     """Particles with masses, at no temperature: for optima that are a few points, such as sparse ones.
 
-    Each step searches for the minima of `V` and offers a birth at each, solves for the best masses, and then
-    descends on positions and masses together (Chizat, 2019). Without constraints the energy never rises. There is
-    nothing to tune. Ten or twenty steps are often enough. Read the masses from `solution.weights`: those not needed
-    are exactly 0.
+    Each step is a round of the exchange method. It searches for the minima of `V`, solves for the best masses on those
+    and the particles, and then moves positions and masses together: by Newton's method in a few dimensions, and else by
+    conic descent (Chizat, 2019). There is nothing to tune.
+    Ten or twenty steps are often enough. Read the masses from `solution.weights`: those not needed are exactly 0.
 
     It takes a `Problem` on finite data, with or without `free_mass`; a `Mixture`; `Moments`; or an `Interaction` whose
     kernel is finite everywhere. It ignores λ₂. The trace gains `mass`, the total; `support`, how many particles
@@ -62,7 +89,10 @@ class ConicDescent(Solver):
     _entropic: ClassVar[bool] = False
     _weighs: ClassVar[bool] = True
     _constrains: ClassVar[bool] = True
-    _finishes: ClassVar[bool] = False  # each step by Newton's method, which constraints need anyway
+
+    @property
+    def _goal(self) -> Array | None:
+        return None
 
     def _start(self, objective: Objective, state: State) -> State:
         theta = flatten(state.particles)
@@ -70,80 +100,47 @@ class ConicDescent(Solver):
         info = {name: value for name, value in state.info.items() if name != "step_size"}
         unknown = jnp.asarray(jnp.finfo(theta.dtype).max)
         info |= {"mass": weights.sum(), "support": jnp.int32(len(theta)), "gap": unknown}
-        carried, ballast = (
-            jnp.resize(theta, (CARRIED, theta.shape[1])),
-            state.offset if objective.offers.edged else None,
-        )
-        return replace(state, info=info, memory=ConicMemory(weights, carried, ballast))
+        return replace(state, info=info, memory=ConicMemory(weights, jnp.resize(theta, (CARRIED, theta.shape[1]))))
+
+    def _on_host(self, stated: Statement, problem: Statement, particles: PyTree) -> Callable[[State], Solver] | None:
+        if (program := host_program(stated, problem, particles, aims=self._goal is not None)) is None:
+            return None
+
+        def ahead(state: State) -> Solver:
+            state, goal = jax.device_get((state, self._goal))
+            key = np.random.default_rng([*state.seed, int(state.step)])
+            with on_host(program.is_wide):
+                outcome = _round(program, state, key, None if goal is None else goal.astype(program.space.dtype))
+                return Taken(outcome=jax.tree.map(functools.partial(np.asarray, dtype=state.offset.dtype), outcome))
+
+        return ahead
+
+    def _outcome(self, objective: Objective, state: State) -> Outcome:
+        program = traced_program(objective, aims=self._goal is not None)
+        return _round(program, state, key_for(state.seed, Purpose.SAMPLER, state.step), self._goal)
 
     def _advance(self, objective: Any, state: State) -> State:
-        theta, weights, multipliers = flatten(state.particles), state.memory.weights, state.multipliers
-        key = key_for(state.seed, Purpose.SAMPLER, state.step)
-        if multipliers is not None:
-            rho = stiffness(objective, theta, weights, STIFF, key_for(state.seed, Purpose.OFFSET))
-            multipliers = multipliers._replace(stiffness=rho)
-        felt, starts = lagrangian(objective, multipliers and _slack(multipliers, state.step)), self._starts(theta)
-        old = weighted(felt, theta, weights)
-        region, scanned = _region(objective, old, BIRTH_REACH), self._scanned()
-        found = search(felt, region, old, state.memory.carried, starts, subkey(key, 0), scanned)
-        bound = self._bound(objective, felt, old, found, state)
-
-        points = ballast_points(objective, old, key_for(state.seed, Purpose.START))
-        start = _Progress(old, multipliers, state.memory.ballast, points, jnp.asarray(0))
-        new, multipliers, ballast, _, gradients = self._improved(objective, start, found, bound, subkey(key, 1))
+        """A round in wider floats may end where the loss is not finite in these. It is then taken back."""
+        new, multipliers, old = self._outcome(objective, state), state.multipliers, state
         state = replace(
             state,
             particles=objective.particles(new.theta),
-            memory=ConicMemory(new.weights, found.lowest(), ballast),
-            multipliers=multipliers and followed(objective, multipliers, new.theta, new.weights),
+            memory=ConicMemory(new.weights, new.carried),
+            multipliers=multipliers and multipliers._replace(values=new.multipliers),
         )
         state = self._measured(objective, state)
         energy = state.energy(objective)
-        gradients += found.gradients * starts / len(theta)
+        gap = jnp.maximum(new.gap, jnp.abs(energy - new.bound) + rounding(energy))
         info = {
-            "grad_evals": state.info["grad_evals"] + gradients.astype(energy.dtype),
+            "grad_evals": state.info["grad_evals"] + new.gradients,
             "mass": new.weights.sum(),
             "support": jnp.sum(new.weights > 0, dtype=jnp.int32),
-            "gap": jnp.fmin(_gap(energy, new.energy, bound), jnp.finfo(energy.dtype).max),
+            "gap": jnp.fmin(gap, jnp.finfo(gap.dtype).max),
         }
         state = replace(state, info=state.info | info)
-        return state if state.dual is None else replace(state, dual=objective.outer.slopes(state.outputs))
-
-    def _starts(self, theta: Array) -> int:
-        return min(max(len(theta), FEWEST_STARTS), MOST_STARTS)
-
-    def _scanned(self) -> Array | None:
-        return None
-
-    def _bound(self, objective: Objective, felt: Objective, old: Weighted, found: Found, state: State) -> Array:
-        if not objective.offers.convex:
-            return jnp.full_like(old.energy, -jnp.inf)
-        return lower_bound(objective, felt, old, found.excess.min(), found.level)
-
-    def _improved(self, objective: Objective, at: _Progress, found: Found, bound: Array, key: Array) -> _Progress:
-        """A step that comes to an edge of the loss without ballast is undone, and the next has some."""
-        if at.ballast is None:
-            return self._descended(objective, at, found, key)
-        points, share = at.points, ballast_share(at.ballast, at.network, found)
-        problem = objective.problem._ballasted(objective.shaped(points), share)
-        bare = at._replace(network=at.network._replace(weights=unloaded(at.network.weights, points, at.ballast)))
-        new = self._descended(objective_of(problem, objective.like), bare, found, key)
-        needs_ballast = is_on_edge(objective, new.network, points, share)
-        theta, weights = select(needs_ballast, loaded(new.network, points, share), new.network[:2])
-        theta, weights, multipliers = select(
-            needs_ballast & (share == 0), (*at.network[:2], at.multipliers), (theta, weights, new.multipliers)
-        )
-        network = weighted(lagrangian(objective, multipliers), theta, weights)
-        share = jnp.where(needs_ballast, jnp.where(share == 0, HEAVIEST, share), 0)
-        return new._replace(network=network, multipliers=multipliers, ballast=share)
-
-    def _descended(self, objective: Objective, at: _Progress, found: Found, key: Array) -> _Progress:
-        is_known = at.multipliers is None and at.ballast is None
-        old = at.network if is_known else weighted(lagrangian(objective, at.multipliers), *at.network[:2])
-        new, multipliers, gradients = descended(
-            objective, at.multipliers, _region(objective, old), old, found, key, SLIDE_STEPS, finishes=self._finishes
-        )
-        return at._replace(network=new, multipliers=multipliers, gradients=gradients)
+        if state.dual is not None:
+            state = replace(state, dual=jnp.nan_to_num(objective.outer.slopes(state.outputs), posinf=0.0, neginf=0.0))
+        return select(jnp.isfinite(old.energy(objective)) & ~jnp.isfinite(energy), old, state)
 
     def _info(self, state: State) -> dict[str, Array]:
         """A state holds only finite numbers."""
@@ -168,50 +165,24 @@ class ConicDescent(Solver):
         return self
 
 
-def _slack(multipliers: Multipliers, t: Array) -> Multipliers:
-    """For the search. After a step the multipliers answer the particles' miss already, and it mustn't count twice."""
-    eps = jnp.finfo(multipliers.values.dtype).eps
-    return multipliers._replace(stiffness=jnp.where(t > 1, eps, 1) * multipliers.stiffness)
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Aimed(ConicDescent):
+    """For a run that is called `OK` on its gap alone. So it searches harder, and checks that the loss is convex."""
 
+    goal: Any
 
-def _region(objective: Objective, network: Weighted, farthest: float = jnp.inf) -> Region:
-    return region_of(objective.space, column_lengths(objective.space, network.theta, network.weights), farthest)
-
-
-def _gap(energy: Array, felt: Array, bound: Array) -> Array:
-    """Particles that miss a constraint may lie below the bound, so what the Lagrangian adds counts with either sign."""
-    return jnp.abs(felt - bound) + jnp.abs(energy - felt)
+    @property
+    def _goal(self) -> Array:
+        return self.goal
 
 
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
-class Aimed(ConicDescent):
-    """For a run that will be called `OK` on its gap alone. So it does more.
+class Taken(ConicDescent):
+    """It records a round that the host has taken."""
 
-    It searches harder, checks that the loss is convex, and ends each step by Newton's method.
-    """
+    outcome: Outcome
 
-    goal: Any
-    scanned: Any = None  # particles at which every search looks
-
-    _finishes: ClassVar[bool] = True
-
-    def _starts(self, theta: Array) -> int:
-        return MOST_STARTS
-
-    def _scanned(self) -> Array | None:
-        return None if self.scanned is None else flatten(self.scanned)
-
-    def _bound(self, objective: Objective, felt: Objective, old: Weighted, found: Found, state: State) -> Array:
-        is_void = is_seen_concave(objective, old.theta, old.weights, key_for(state.seed, Purpose.VERDICT))
-        return jnp.where(is_void, -jnp.inf, super()._bound(objective, felt, old, found, state))
-
-    def _improved(self, objective: Objective, at: _Progress, found: Found, bound: Array, key: Array) -> _Progress:
-        """A step whose search shows that the gap is closed ends there."""
-        theta, weights, felt = at.network
-        is_there = _gap(objective.energy(theta, weights), felt, bound) <= self.goal
-        if objective.problem.constraints:
-            is_there &= ~Constraints(objective).beyond_rounding(theta, weights).any()
-        return only_if(
-            ~is_there, functools.partial(super()._improved, objective, found=found, bound=bound, key=key), at
-        )
+    def _outcome(self, objective: Objective, state: State) -> Outcome:
+        return self.outcome

@@ -15,11 +15,11 @@ from pdajax._base.checks import concrete
 from pdajax._base.compile import compiled
 from pdajax._base.random import Purpose, key_for, normal_like, subkey
 from pdajax._base.trees import PyTree, flatten, only_if
+from pdajax._exchange.region import column_lengths, region_of
+from pdajax._exchange.search import follow_leads
 from pdajax._objectives.prepare import objective_of
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.state import State
-from pdajax._weighted.region import column_lengths, region_of
-from pdajax._weighted.search import follow_leads
 
 ROWS = 4096  # that births are chosen among. To rank them all would gather them from their devices
 STARTS, DECADES = 256, 3  # that are tried for a finite energy, at scales so far on either side of the particles' own

@@ -31,7 +31,7 @@ class OpeningMemory(NamedTuple):
 class ConicMemory(NamedTuple):
     weights: Array
     carried: Array  # the lowest points of the last search
-    ballast: Any = None  # its share of the mass, if the objective may need any
+    ballast: Any = None  # always. Pickles and Flax's files hold this field
 
 
 def from_fields(fields: dict[str, Any]) -> Any:

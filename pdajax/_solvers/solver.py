@@ -1,6 +1,7 @@
 """What our solvers share: checking, starting, measuring, and freezing on failure."""
 
 import abc
+from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any, ClassVar, Self
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdajax._base.checks import check_key, validating
-from pdajax._base.compile import compiled, compiled_in_haste
+from pdajax._base.compile import compiled, is_tracing
 from pdajax._base.random import Purpose, key_for, raw_seed
 from pdajax._base.status import Status, is_frozen
 from pdajax._base.trees import PyTree, all_finite, choose, flatten, working_dtype
@@ -46,8 +47,10 @@ class Solver(abc.ABC):
 
     def step(self, problem: Statement, state: State) -> tuple[State, dict[str, Array]]:
         """Take one outer step. Returns the new state, and a dict that describes it."""
-        problem, _, solver = self._prepared(problem, state.particles)
-        state = _compiled_step(state, problem, solver)
+        prepared, particles, solver = self._prepared(problem, state.particles)
+        if not is_tracing(state) and (ahead := solver._on_host(problem, prepared, particles)):
+            solver = ahead(state)
+        state = _compiled_step(state, prepared, solver)
         return state, solver._info(state)
 
     def _first_state(self, problem: Statement, particles: PyTree, key: Array) -> State:
@@ -72,6 +75,10 @@ class Solver(abc.ABC):
     def _start(self, objective: Any, state: State) -> State:
         """Add what this solver alone needs to a new state."""
         return state
+
+    def _on_host(self, stated: Statement, problem: Statement, particles: PyTree) -> Callable[[State], "Solver"] | None:
+        """If a step is best worked out in NumPy: what does so, and gives the solver whose step records it."""
+        return None
 
     def _remembering(self, state: State) -> State:
         """Add what this solver alone keeps for each example, to a state that has lost it."""
@@ -207,7 +214,7 @@ def require_dual(solver: Solver, offers: Offers, name: str, *, streams: bool = F
         raise ValueError(f"{own} keeps an average for each example, so for a Stream use AugmentedPDA, PDA or MFLD.")
 
 
-@compiled_in_haste
+@compiled
 def start(particles: PyTree, problem: Statement, solver: Solver, key: Array) -> State:
     seed = raw_seed(key)
     objective, zero = objective_of(problem, particles), jnp.zeros((), working_dtype(particles))

@@ -2,18 +2,19 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
+from pdajax._base.arrays import Array, namespace
 from pdajax._geometry.space import Space, is_held
 
+WIDEST = 1e4  # a search looks at scales up to this many times the particles' own, or 1, and no further
 FAR_WALLS = 4.0  # spreads, or units if that is more
 SHORTEST = 1e-4  # of the overall length: a column that is zero throughout must still be able to move
 
 
 def overall_length(space: Space, lengths: Array) -> Array:
     """The root mean square of the free columns' lengths."""
-    return jnp.sqrt(jnp.sum(space.free[None] * lengths**2) / max(space.free.sum(), 1))
+    return ((space.free[None] * lengths**2).sum() / max(int(space.free.sum()), 1)) ** 0.5
 
 
 def column_lengths(space: Space, theta: Array, weights: Array) -> Array:
@@ -21,13 +22,14 @@ def column_lengths(space: Space, theta: Array, weights: Array) -> Array:
 
     Walls that are far beyond the particles' spread say nothing of the problem.
     """
-    shares = weights / jnp.maximum(weights.sum(), jnp.finfo(theta.dtype).tiny)
-    spread = jnp.sqrt(shares @ (theta - (shares @ theta)[None]) ** 2)[None]
-    extents = jnp.minimum(space.extents(), jnp.where(space.walled[None], FAR_WALLS * jnp.maximum(spread, 1), jnp.inf))
-    sizes = jnp.sqrt(shares @ theta**2)[None]
+    xp = namespace((theta, weights))
+    shares = weights / xp.maximum(weights.sum(), np.finfo(theta.dtype).tiny)
+    spread = xp.sqrt(shares @ (theta - (shares @ theta)[None]) ** 2)[None]
+    extents = xp.minimum(space.extents(), xp.where(space.walled[None], FAR_WALLS * xp.maximum(spread, 1), np.inf))
+    sizes = xp.sqrt(shares @ theta**2)[None]
     overall = overall_length(space, sizes)
-    sizes = jnp.where(overall > 0, jnp.maximum(sizes, SHORTEST * overall), 1)
-    return jnp.where(space.free[None], sizes, extents)
+    sizes = xp.where(overall > 0, xp.maximum(sizes, SHORTEST * overall), 1)
+    return xp.where(space.free[None], sizes, extents)
 
 
 class Region(NamedTuple):
@@ -42,19 +44,15 @@ class Region(NamedTuple):
     lower: Array
     upper: Array
 
-    def of_rows(self, rows: Array) -> "Region":
-        """For some of the particles, where each has lengths or walls of its own."""
-        return Region(self.space, *(matrix if len(matrix) == 1 else matrix[rows] for matrix in self[1:]))
-
     def confine(self, theta: Array) -> Array:
-        return jnp.clip(self.space.inside(theta), self.lower, self.upper)
+        return namespace((theta, self.lower)).clip(self.space.inside(theta), self.lower, self.upper)
 
     def held(self, theta: Array, gradient: Array) -> Array:
         return is_held(theta, gradient, self.lower, self.upper)
 
 
-def region_of(space: Space, lengths: Array, farthest: Array | float = jnp.inf) -> Region:
+def region_of(space: Space, lengths: Array, farthest: Array | float = np.inf) -> Region:
     """Free columns stay within `farthest` lengths of the origin, or that many units if it is further."""
-    lower, upper = space.walls()
-    free, wall = space.free[None], farthest * jnp.maximum(lengths, 1)
-    return Region(space, lengths, jnp.where(free, -wall, lower), jnp.where(free, wall, upper))
+    xp, (lower, upper) = namespace(lengths), space.walls()
+    free, wall = space.free[None], farthest * xp.maximum(lengths, 1)
+    return Region(space, lengths, xp.where(free, -wall, lower), xp.where(free, wall, upper))

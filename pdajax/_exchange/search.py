@@ -1,6 +1,6 @@
-"""The search for the lowest points of `V`: many descents, from starts of several kinds and many scales."""
+"""The search of a `Tiled` program: many descents by L-BFGS, from starts of several kinds and many scales."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,42 +9,35 @@ from jax.scipy.special import ndtr
 
 from pdajax._base.random import normal_like, subkey
 from pdajax._base.trees import rounding
+from pdajax._exchange.listing import listed, rechosen
+from pdajax._exchange.program import values_of
+from pdajax._exchange.region import WIDEST, Region, overall_length
+from pdajax._exchange.rounds import CARRIED
 from pdajax._numerics.quasi_newton import Landscape, Minima, minimize
 from pdajax._objectives.objective import Objective, Potential
-from pdajax._weighted.listing import listed, rechosen
-from pdajax._weighted.network import Weighted
-from pdajax._weighted.region import Region, overall_length
 
 MOST_STARTS = 128  # each is offered as a birth, and solving for masses is cubic in their number
-NEGLIGIBLE = 16  # roundings of the energy, by which `V` may be lower than its level and still count as level
 MEMORY = 6
 NUM_STEPS = 24  # of each descent. The lowest few go on in the next search.
 FITTING_STEPS = 12  # for one row's likelihood, which is nearly a parabola
 FITTING_STRIDE = 1e3  # times the distance from the origin: a parabola has no wells to jump over
 SCREENED = 64  # candidates for each wide start. Their values cost about a tenth of the descents' gradients
-WIDEST = 1e4  # the wide starts' scales run from this many times below the particles' own, or 1, to as many above
-CARRIED = 4  # of the lowest ends, from one search to the next
 
 
-class Found(NamedTuple):
+class Ends(NamedTuple):
     """
     Attributes:
         points: Where the descents ended.
         excess: `V` there, less its mean over the particles. With free mass, `V` as a share of `λ₁·r`.
             Mass belongs wherever this is negative.
         level: The mean of `V` over the particles.
-        is_empty: Whether moving mass promises no more than rounding.
         gradients: How many the descents took.
     """
 
     points: Array
     excess: Array
     level: Array
-    is_empty: Array
     gradients: Array
-
-    def lowest(self) -> Array:
-        return self.points[lax.top_k(-self.excess, CARRIED)[1]]
 
 
 def _descend_each(potential: Potential, region: Region, starts: Array, num_steps: int, stride: float = 1.0) -> Minima:
@@ -64,13 +57,15 @@ def _descend_and_choose(potential: Potential, region: Region, starts: Array, key
     space = region.space
     if not space.choices:
         return _descend_each(potential, region, starts, NUM_STEPS)
-    starts = starts.at[:-CARRIED].set(listed(space, potential, starts[:-CARRIED], subkey(key, 0)))
+    starts = starts.at[:-CARRIED].set(listed(space, values_of(potential), starts[:-CARRIED], subkey(key, 0)))
 
     def descend(points: Array, _: None) -> tuple[Array, Minima]:
         ends = _descend_each(potential, region, points, NUM_STEPS if space.dimension else 1)
         is_lowest = jnp.arange(len(points)) == ends.values.argmin()
         changes = (jnp.arange(len(points)) % 2 == 0) | is_lowest  # the rest keep the births varied
-        return jnp.where(changes[:, None], rechosen(space, potential, ends.points, subkey(key, 1)), ends.points), ends
+        return jnp.where(
+            changes[:, None], rechosen(space, values_of(potential), ends.points, subkey(key, 1)), ends.points
+        ), ends
 
     points, values, gradients = lax.scan(descend, starts, length=2)[1]
     return Minima(points[-1], values[-1], gradients.sum())
@@ -132,9 +127,9 @@ def _per_unit_cost(objective: Objective, potential: Potential, floor: Array) -> 
     return relative
 
 
-def _above_noise(objective: Objective, potential: Potential, network: Weighted) -> Potential:
+def _above_noise(objective: Objective, potential: Potential, theta: Array, weights: Array) -> Potential:
     """Far out, `V` may be a difference of large terms. Their rounding is added, so that it never passes for a well."""
-    usual = jnp.where(network.weights > 0, rounding(objective.cancelled(network.theta)), 0).max()
+    usual = jnp.where(weights > 0, rounding(objective.cancelled(theta)), 0).max()
 
     def raised(theta: Array) -> tuple[Array, Array]:
         value, gradient = potential(theta)
@@ -144,15 +139,11 @@ def _above_noise(objective: Objective, potential: Potential, network: Weighted) 
 
 
 def search(
-    objective: Objective, region: Region, network: Weighted, carried: Array, count: int, key: Array, scanned: Any = None
-) -> Found:
-    """Descend the particles' first variation from `count` starts, among them those `carried` from the last search.
-
-    If there are points to be `scanned`, half of the starts are the lowest of each run of those.
-    """
-    theta, weights, energy = network
+    objective: Objective, region: Region, theta: Array, weights: Array, carried: Array, count: int, key: Array
+) -> Ends:
+    """Descend the particles' first variation from `count` starts, among them those `carried` from the last search."""
     starts, lengths = _draw_starts(region, theta, weights, count, key)
-    potential, wide = _above_noise(objective, objective.minorant(theta, weights)[0], network), len(starts[3::8])
+    potential, wide = _above_noise(objective, objective.minorant(theta, weights)[0], theta, weights), len(starts[3::8])
     if (leads := objective.leads(theta, weights, count // 2, subkey(key, 0))) is not None:
         starts = starts.at[1::2].set(follow_leads(leads, region, starts[1::2]).points)
         values = potential(theta)[0]
@@ -161,18 +152,11 @@ def search(
         values, screened = jnp.split(potential(jnp.concatenate([theta, candidates]))[0], [len(theta)])
         chosen = _lowest_of_each(screened, wide)
         starts, lengths = starts.at[3::8].set(candidates[chosen]), lengths.at[3::8].set(scales[chosen])
-    if scanned is not None:
-        runs = (count - CARRIED) // 2
-        scanned = jnp.pad(scanned, ((0, -len(scanned) % runs), (0, 0)), mode="wrap")
-        starts = starts.at[: 2 * runs : 2].set(scanned[_lowest_of_each(potential(scanned)[0], runs)])
     starts = starts.at[-CARRIED:].set(carried)
     level = weights @ values
     if objective.free_mass:
-        floor = rounding(jnp.abs(values).mean(), energy) + jnp.finfo(theta.dtype).tiny
+        floor = rounding(jnp.abs(values).mean(), objective.energy(theta, weights)) + jnp.finfo(theta.dtype).tiny
         potential = _per_unit_cost(objective, potential, floor)
     ends = _descend_and_choose(potential, region._replace(lengths=lengths), starts, subkey(key, 2))
     excess = ends.values if objective.free_mass else ends.values - level
-    fall = -excess.min()  # that the tangent promises
-    if objective.free_mass:
-        fall = jnp.abs(level) + jnp.maximum(fall, 0) * jnp.abs(energy)
-    return Found(ends.points, excess, level, fall <= NEGLIGIBLE * rounding(energy, level), ends.gradients)
+    return Ends(ends.points, excess, level, ends.gradients)

@@ -1,19 +1,18 @@
-"""The stiffness of the constraints, for particles with masses."""
+"""How stiffly a descent on the augmented Lagrangian holds the constraints."""
 
 import jax.numpy as jnp
 from jax import Array
 
 from pdajax._base.random import normal_like
-from pdajax._numerics.masses import solve_positive
+from pdajax._exchange.region import column_lengths
 from pdajax._objectives.lagrangian import Constraints, Multipliers
 from pdajax._objectives.objective import Objective
-from pdajax._weighted.region import column_lengths
 
 STIFF = 50.0  # of the constraints. With more, they make a narrow curved valley, along which a descent crawls
 NEARBY = 64  # points, which give a spread to within a tenth or two
 
 
-def nearby(objective: Objective, theta: Array, weights: Array, count: int, key: Array) -> Array:
+def _nearby(objective: Objective, theta: Array, weights: Array, count: int, key: Array) -> Array:
     """Points that are spread round the particles' mass, about as widely as a search looks."""
     normal = normal_like(key, jnp.zeros((count, theta.shape[1]), theta.dtype))
     lengths = column_lengths(objective.space, theta, weights)
@@ -35,7 +34,7 @@ def stiffness(objective: Objective, theta: Array, weights: Array, factor: float 
     most that leaves three quarters of them.
     """
     constraints, eps = Constraints(objective), jnp.finfo(theta.dtype).eps
-    points = nearby(objective, theta, weights, NEARBY + 2 * len(constraints.lower), key)
+    points = _nearby(objective, theta, weights, NEARBY + 2 * len(constraints.lower), key)
     values, potential = constraints.at(points), objective.first_variation(theta, weights)(points)[0]
     spreads = _spread(values)
     unmixed = _inverse_correlation(values / spreads[None], constraints.lower == constraints.upper)
@@ -54,11 +53,5 @@ def _inverse_correlation(standard: Array, is_equality: Array) -> Array:
     centred, identity = standard - standard.mean(axis=0, keepdims=True), jnp.eye(len(is_equality), dtype=standard.dtype)
     correlation = jnp.where(jnp.outer(is_equality, is_equality), centred.T @ centred / len(centred), 0)
     own = jnp.maximum(jnp.diag(correlation), 1) + jnp.finfo(standard.dtype).eps ** 0.4  # one may be given twice
-    inverse = solve_positive((1 - identity) * correlation + jnp.diag(own), identity)
+    inverse = jnp.linalg.inv((1 - identity) * correlation + jnp.diag(own))
     return (inverse + inverse.T) / 2
-
-
-def followed(objective: Objective, multipliers: Multipliers, theta: Array, weights: Array) -> Multipliers:
-    """The multipliers that the particles ask for."""
-    constraints = Constraints(objective)
-    return multipliers._replace(values=constraints.slope(multipliers, constraints.means(theta, weights).mean))

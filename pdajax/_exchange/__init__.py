@@ -1,0 +1,8 @@
+"""The exchange method: the lowest energy over distributions, at no temperature, with a bound.
+
+Each round searches for the minima of the first variation `V`, weighs them together with the present points, and moves
+those. Moves only propose: the weighing and the energy judge. By convexity the lowest `V` also bounds the optimum, which
+is Frank and Wolfe's gap, and for designs Kiefer and Wolfowitz's equivalence theorem.
+
+A `Dense` program runs in NumPy around two compiled kernels, or traced. A `Tiled` one is always compiled whole.
+"""

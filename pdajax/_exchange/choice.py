@@ -1,0 +1,102 @@
+"""Which kind of program a problem gets, and where it runs."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from pdajax._base.checks import is_float
+from pdajax._base.compile import float64_on_cpu, is_tracing
+from pdajax._base.trees import PyTree, flatten, length, row_size, working_dtype
+from pdajax._exchange.dense import Dense
+from pdajax._exchange.kernels import traits_of
+from pdajax._exchange.program import Iterate, Program
+from pdajax._exchange.search import MOST_STARTS
+from pdajax._exchange.tiled import BLOCK, Tiled
+from pdajax._objectives.prepare import prepare
+
+MOST_WIDTH = 12  # dimensions, for Newton's method. Each costs a gradient, for every point of a search
+MOST_ENTRIES = 2**23  # in a pool's columns and their derivatives
+FEWEST_STARTS = 32  # of a tiled search. Up to `MOST_STARTS`, it has one for each particle
+
+
+def one_of(particles: PyTree) -> PyTree:
+    """A stack of one, of zeros in the working dtype."""
+    return jax.tree.map(lambda leaf: np.zeros((1, *leaf.shape[1:]), working_dtype(particles)), particles)
+
+
+def suits_newton(problem: Any, particles: PyTree, aims: bool) -> bool:
+    """A network's neurons and loss often have kinks, where L-BFGS does better. It takes Newton's only for a gap."""
+    offers, count, width = problem._offers, length(particles), row_size(particles)
+    if not offers.own_dual or getattr(problem, "free_mass", False) or width > MOST_WIDTH or count > BLOCK:
+        return False
+    is_network = offers.rows and not offers.leads and not problem.constraints
+    entries = math.prod(problem._dual_shape(particles)) * (count + MOST_STARTS) * (1 + width)
+    if entries > MOST_ENTRIES or (is_network and not aims):
+        return False
+    traits = traits_of(problem, one_of(particles))
+    return not traits.has_opaque_loop and not (is_network and traits.has_branches)
+
+
+def traced_program(objective: Any, *, aims: bool) -> Program:
+    if suits_newton(objective.problem, objective.like, aims):
+        return Dense(jnp, objective.problem, one_of(objective.like))
+    starts = MOST_STARTS if aims else min(max(length(objective.like), FEWEST_STARTS), MOST_STARTS)
+    return Tiled(objective, starts, ends_weighed=aims)
+
+
+def widened(tree: PyTree) -> PyTree:
+    """On the host, with every float in float64."""
+
+    def widen(leaf: Any) -> Any:
+        is_array = isinstance(leaf, jax.Array | np.ndarray) and not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        return np.asarray(leaf, float if is_float(leaf) else None) if is_array else leaf
+
+    return jax.tree.map(widen, tree)
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextlib.contextmanager
+def on_host(x64: bool = True) -> Iterator[None]:
+    """LAPACK gets one thread. Its others spin as they wait, which made small solves 50 times slower on a busy CPU."""
+    with float64_on_cpu(), jax.enable_x64(x64), np.errstate(all="ignore"), _thread_pools().limit(limits=1):
+        yield
+
+
+def host_program(stated: Any, prepared: Any, particles: PyTree, *, aims: bool) -> Dense | None:
+    """If the problem is small, and neither traced nor sharded. Use it `on_host(program.is_wide)`.
+
+    It is in float64, as constraints such as those on θ and θ² may cancel every digit of a float32. But a point at the
+    brink of a jump must be one of the user's own floats, and a function may insist on those.
+    """
+    if is_tracing((prepared, particles)) or not suits_newton(prepared, particles, aims):
+        return None
+    leaves = jax.tree.leaves((prepared, particles))
+    if any(isinstance(leaf, jax.Array) and len(leaf.sharding.device_set) > 1 for leaf in leaves):
+        return None
+    problem, like = jax.device_get(prepared), one_of(particles)
+    if working_dtype(like) != np.float64 and not traits_of(prepared, like).may_jump:
+        with on_host(), contextlib.suppress(TypeError, ValueError):
+            problem, like = prepare(widened(stated), widened(like), constrained=True)
+    with on_host(jax.tree.leaves(like)[0].dtype == np.float64):
+        program = Dense(np, problem, like)
+    program.precision = np.finfo(working_dtype(particles)).eps
+    return program
+
+
+def iterate_of(program: Program, particles: PyTree, weights: Any, multipliers: Any) -> Iterate:
+    """Multipliers that aren't known are taken as 0, which gives a bound that is only weaker."""
+    xp, dtype = program.xp, program.space.dtype
+    values = xp.zeros_like(program.lower) if multipliers is None else xp.asarray(multipliers.values, dtype)
+    theta = flatten(jax.tree.map(lambda leaf: xp.asarray(leaf, dtype), particles))
+    return program.iterate(program.space.project(theta), xp.asarray(weights, dtype), values)
