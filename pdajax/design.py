@@ -193,7 +193,7 @@ def _design(experiment: Experiment, run: Run, proved: float | None = None) -> De
 def _closed(experiment: Experiment) -> Run:
     problem, start = experiment.problem, experiment.start
     rounding = experiment._replace(average_error=0.0).error(start)
-    share = max(SOLVED_GAP if problem.features.model.has_loop else GAP, rounding / 100)
+    share = max(SOLVED_GAP if problem.features.model.has_loop else GAP, rounding / 4)  # a finer gap is only noise
     unit = functools.partial(_unit, experiment)
     if problem.loss.function is not None:
         unit = functools.partial(lambda own, _: own, _unit(experiment, 1.0))
