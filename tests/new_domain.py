@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from pdajax._base.arrays import namespace, special
 from pdajax._geometry.domain import Balls, Domain
 from pdajax._geometry.rules import interval
 
@@ -16,7 +17,7 @@ class Segment(Domain):
     upper: Any
 
     def _project(self, theta):
-        return jnp.clip(theta, 0, self.upper)
+        return namespace((theta, self)).clip(theta, 0, self.upper)
 
     def _move(self, theta, shift):
         folded = (theta + shift) % (2 * self.upper)
@@ -24,7 +25,7 @@ class Segment(Domain):
         return jnp.where(is_back, 2 * self.upper - folded, folded), lambda vector: jnp.where(is_back, -vector, vector)
 
     def _uniform(self, normal):
-        return self.upper * jax.scipy.special.ndtr(normal)
+        return self.upper * special(normal).ndtr(normal)
 
     def _check(self, shape):
         assert shape == ()

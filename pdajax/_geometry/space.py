@@ -112,7 +112,7 @@ class Space:
             return matrices[-1]
         leaves = zip(self.domains, *map(self.blocks, matrices), strict=True)
         parts = [getattr(d, method)(*blocks) for d, *blocks in leaves]
-        return parts[0] if len(parts) == 1 else self._namespace(matrices).concatenate(parts, axis=1)
+        return self._namespace(matrices).concatenate(parts, axis=1)
 
     def _namespace(self, tree: PyTree) -> Any:
         return namespace(tree) if self.xp is np else jnp
