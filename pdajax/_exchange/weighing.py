@@ -201,7 +201,8 @@ class _Barrier:
 
         def is_too_long(trial: Any) -> Array:
             _, share, value, gradient = trial
-            return ~((value - at.barrier * xp.log1p(share * relative).sum() <= highest) & xp.isfinite(gradient).all())
+            barrier = -at.barrier * xp.log1p(xp.maximum(share * relative, -TO_BOUNDARY)).sum()
+            return ~((value + barrier <= highest) & xp.isfinite(gradient).all())
 
         def halved(trial: Any) -> Any:
             return trial[0] + 1, trial[1] / 2, *self.at(at.x + trial[1] / 2 * change)
