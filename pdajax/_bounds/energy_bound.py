@@ -190,7 +190,8 @@ def _best(program: Any, at: Iterate, count: int, key: Any, budget: Any) -> _Best
     end = solved(program.xp, plan, start, count, key, goal)
     if end.memory is not None:
         dual = objective.enveloped(*end.memory).outer.slopes(objective.outputs(*end.at[:2]))
-    return _Best(*program.padded(end.at, count), end.at.multipliers, dual, end.bound, end.is_concave)
+    theta, weights = program.padded(end.at, count)
+    return _Best(theta, weights, end.at.multipliers, dual, end.bound, end.is_concave)
 
 
 @compiled
