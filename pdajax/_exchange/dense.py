@@ -28,7 +28,7 @@ SLOTS = 64  # a compiled round takes a multiple of so many points, so that it se
 def _tiled_round(
     problem: Any, like: PyTree, points: Array, weights: Array, multipliers: Array, key: Array
 ) -> tuple[Array, Array, Array]:
-    program = Tiled(objective_of(problem, unflatten(points, like)), SLOTS)
+    program = Tiled(objective_of(problem, unflatten(points, like)), ends_weighed=True)
     at = program.iterate(points, weights, multipliers)
     return advanced(program, first_progress(program, at), len(points), key).at[:3]
 
