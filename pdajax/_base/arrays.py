@@ -14,8 +14,8 @@ import numpy as np
 import scipy.special
 from jax import lax
 
+from pdajax._base.trees import PyTree, length, only_if, per_row, select, take
 from pdajax._base.trees import namespace as namespace
-from pdajax._base.trees import only_if, per_row, select
 
 T = TypeVar("T")
 Array = Any  # NumPy's or JAX's
@@ -77,3 +77,13 @@ def with_rows(xp: Any, array: Any, rows: Any, values: Any) -> Any:
     array = array.copy()
     array[rows] = values
     return array
+
+
+def in_batches(xp: Any, call: Callable[[PyTree], PyTree], rows: PyTree, size: int) -> PyTree:
+    """`call(rows)`. On the host it gets `size` rows at a time, so that it compiles for only one number of them."""
+    if xp is not np:
+        return call(rows)
+    count = length(rows)
+    rows = rows if count else jax.tree.map(lambda leaf: np.zeros((1, *leaf.shape[1:]), leaf.dtype), rows)
+    parts = [call(take(rows, np.arange(first, first + size) % length(rows))) for first in range(0, length(rows), size)]
+    return jax.tree.map(lambda *pieces: (np.concatenate(pieces) if pieces[1:] else pieces[0])[:count], *parts)

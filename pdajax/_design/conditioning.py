@@ -5,9 +5,10 @@ from dataclasses import replace
 import jax
 import numpy as np
 
+from pdajax._base.arrays import in_batches
 from pdajax._base.compile import compiled
 from pdajax._base.tables import columns_of
-from pdajax._base.trees import PyTree, flatten, length, take, unflatten
+from pdajax._base.trees import PyTree, flatten, take, unflatten
 from pdajax._design.model import Model, Response, binomial
 from pdajax._geometry.space import Space
 from pdajax._objectives.tiles import map_points
@@ -30,10 +31,9 @@ def _of_batch(model: Model, points: PyTree) -> Response:
 
 
 def responses(model: Model, points: PyTree) -> Response:
-    count, size = length(points), SLOW_BATCH if model.has_loop else BATCH
-    batches = [take(points, np.arange(first, first + size) % count) for first in range(0, count, size)]
-    program = _of_batch.program(model, batches[0])
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *(program(model, batch) for batch in batches))
+    size = SLOW_BATCH if model.has_loop else BATCH
+    program = _of_batch.program(model, take(points, np.zeros(size, int)))
+    return in_batches(np, lambda batch: jax.device_get(program(model, batch)), points, size)
 
 
 def _is_sound(rows: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pdajax._base.arrays import Array
+from pdajax._base.arrays import Array, in_batches
 from pdajax._base.compile import compiled
 from pdajax._base.jaxprs import equations
 from pdajax._base.trees import PyTree, take
@@ -180,32 +180,22 @@ class Kernels:
             self._programs[key] = kernel.program(*self._stated, *arguments)
         return jax.tree.map(np.asarray, self._programs[key](*self._stated, *arguments))
 
-    def _in_batches(self, call: Callable[[PyTree], PyTree], rows: PyTree, size: int) -> PyTree:
-        if self.xp is not np:
-            return call(rows)
-        count = len(jax.tree.leaves(rows)[0])
-        rows = rows if count else jax.tree.map(lambda leaf: np.zeros((1, *leaf.shape[1:]), leaf.dtype), rows)
-        parts = [
-            call(take(rows, np.arange(first, first + size) % max(count, 1))) for first in range(0, max(count, 1), size)
-        ]
-        return jax.tree.map(lambda *pieces: (np.concatenate(pieces) if pieces[1:] else pieces[0])[:count], *parts)
-
     def features(self, points: Array, dual: Dual, wanted: Callable[[Local], PyTree]) -> Any:
         """Only what is `wanted` is kept from each batch."""
         if self.stencil is not None and len(points):
             values = functools.partial(self.values, dual=dual, wanted=lambda *both: both)
             return wanted(Local(*differenced(values, self.stencil, points)))
-        return self._in_batches(lambda batch: wanted(self._call(_features, batch, dual)), points, self.batch)
+        return in_batches(self.xp, lambda batch: wanted(self._call(_features, batch, dual)), points, self.batch)
 
     def values(self, points: Array, dual: Dual, wanted: Callable[[Array, Array], PyTree]) -> Any:
         """What is `wanted` of `V` and the column. Only a costly column repays a kernel without the derivatives."""
         if self.xp is np and self.count < LONG and self.stencil is None:
             return self.features(points, dual, lambda found: wanted(found.value, found.column))
-        return self._in_batches(lambda batch: wanted(*self._call(_values, batch, dual)), points, self.batch)
+        return in_batches(self.xp, lambda batch: wanted(*self._call(_values, batch, dual)), points, self.batch)
 
     def misfits(self, points: Array, rows: Array) -> Local:
         """Minus a mixture's log-likelihood, of one row at each point."""
-        return self._in_batches(functools.partial(self._call, _misfits), (points, rows), BATCHES[1])
+        return in_batches(self.xp, functools.partial(self._call, _misfits), (points, rows), BATCHES[1])
 
     @functools.cached_property
     def _basis(self) -> np.ndarray:
@@ -221,7 +211,7 @@ class Kernels:
         """The risk's Hessian times each direction. Where a feature is 0 in them all, the loss may have no curvature."""
         rows, entries = self.shape[0], self.count // self.shape[0]
         if entries > DIRECTIONS:
-            bent = self._in_batches(lambda ways: self._call(_loss, ways, mean, units)[2], directions, DIRECTIONS)
+            bent = in_batches(self.xp, lambda ways: self._call(_loss, ways, mean, units)[2], directions, DIRECTIONS)
             return self.xp.nan_to_num(bent, posinf=0.0, neginf=0.0)
         blocks = self.xp.nan_to_num(self._call(_loss, self._basis, mean, units)[2], posinf=0.0, neginf=0.0)
         if entries == 1:
