@@ -116,3 +116,20 @@ def test_a_differential_equation_on_a_simplex(adjoint):
 
     found = optimal(model, parameters=[1.0, 4.0], region=Simplex(), like=[0.5, 0.5])
     np.testing.assert_allclose(found.points, [[2 / 3, 1 / 3], [1, 0]], atol=1e-3)
+
+
+@pytest.mark.heavy
+def test_a_differential_equation_with_a_second_dose():
+    """The second dose, at 12, makes the response jump. The same model in closed form is the judge."""
+
+    def by_solver(t, p):
+        def decayed(amount, time):
+            return solved(lambda _, y, __: -p[1] * y, time, amount, diffrax.ForwardMode()).ys[0]
+
+        return decayed(decayed(p[0], jnp.minimum(t, 12.0)) + p[0] * (t >= 12), jnp.maximum(t - 12, 0))
+
+    def exactly(t, p):
+        return decay(t, p) + (t >= 12) * decay(t - 12, p)
+
+    found, known = (optimal(f, parameters=[1.0, 0.15], region=Box(lower=0, upper=24)) for f in (by_solver, exactly))
+    assert known.efficiency(found.points, found.weights) > 1 - 1e-5 and found.efficiency_bound > 1 - 1e-5
