@@ -1,6 +1,5 @@
 """The exchange method: its weighing, and its host and traced forms against each other and against known optima."""
 
-import warnings
 from dataclasses import replace
 
 import jax
@@ -160,10 +159,33 @@ def test_a_tiny_mass_far_out_can_meet_a_third_moment(float64):
 
 
 @pytest.mark.heavy
-def test_a_loss_with_a_kink_at_the_optimum_is_followed_to_it(float64):
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["host", "traced"])
+def test_a_loss_with_a_kink_at_the_optimum_is_followed_to_it(float64, wrap):
     """Of three directions that span the plane, one pays against any pure strategy, and none against an even one."""
     angles = 2 * np.pi * np.array([0.1, 0.4, 0.75])
     game = pdajax.Moments(features=lambda x: jnp.cos(x - angles), loss=jnp.max, domain=Box(lower=0, upper=7))
-    with warnings.catch_warnings(action="ignore", category=pdajax.ConvergenceWarning):
-        solution = pdajax.solve(game, ConicDescent(), jnp.zeros(8), num_steps=10, key=KEY)
-    assert abs(solution.trace["energy"][-1]) < 1e-4
+    solution = wrap(lambda x: pdajax.solve(game, ConicDescent(), x, num_steps=20, gap=1e-7, key=KEY))(jnp.zeros(8))
+    assert solution.status == pdajax.Status.OK and abs(solution.trace["energy"][-1]) < 1e-7
+
+
+def test_a_pinball_loss_under_a_constraint_against_a_linear_program(float64):
+    sites, grid = np.linspace(0, 1, 12), np.linspace(0, 1, 4001)
+    heights = np.random.default_rng(0).uniform(0, 0.5, len(sites))
+
+    def bumps(x):
+        return jnp.exp(-((x - sites) ** 2) / 0.02)
+
+    problem = pdajax.Moments(
+        features=bumps,
+        loss=lambda m: jnp.where(m > heights, 0.3 * (m - heights), 0.7 * (heights - m)).sum(),
+        domain=Box(lower=0, upper=1),
+        constraints=[pdajax.Constraint(function=lambda x: x, upper=0.3)],
+    )
+    solution = pdajax.solve(problem, ConicDescent(), jnp.zeros(32), num_steps=40, gap=1e-6, key=KEY)
+    one, none = np.eye(len(sites)), np.zeros(2 * len(sites))
+    sums = np.r_[np.c_[jax.vmap(bumps)(grid).T, -one, one], [np.r_[1 + 0 * grid, none]]]
+    costs = np.r_[0 * grid, np.repeat([0.3, 0.7], len(sites))]
+    best = optimize.linprog(costs, [np.r_[grid, none]], [0.3], sums, np.r_[heights, 1]).fun
+    assert (
+        solution.status == pdajax.Status.OK and abs(pdajax.energy(problem, solution) - best) < 1e-5
+    )  # the grid's error

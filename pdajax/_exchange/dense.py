@@ -3,34 +3,19 @@
 import functools
 from typing import Any
 
-import jax
 import numpy as np
 
 from pdajax._base.arrays import Array, either, when
-from pdajax._base.compile import compiled
 from pdajax._base.random import subkey
-from pdajax._base.trees import PyTree, unflatten
+from pdajax._base.trees import PyTree
 from pdajax._exchange import scan
+from pdajax._exchange.cutting import by_cutting_planes, is_at_kink
 from pdajax._exchange.kernels import Dual
 from pdajax._exchange.newton import NEWTON_STEPS, refined
-from pdajax._exchange.pool import Pool, Pooled
+from pdajax._exchange.pool import SLACK, Pool, Pooled
 from pdajax._exchange.program import Found, Iterate, Values
-from pdajax._exchange.rounds import advanced, first_progress
-from pdajax._exchange.tiled import Tiled
 from pdajax._exchange.weighing import ROUNDINGS
 from pdajax._objectives.mixture import LARGEST_EXPONENT
-from pdajax._objectives.prepare import objective_of
-
-SLOTS = 64  # a compiled round takes a multiple of so many points, so that it seldom compiles anew
-
-
-@compiled
-def _tiled_round(
-    problem: Any, like: PyTree, points: Array, weights: Array, multipliers: Array, key: Array
-) -> tuple[Array, Array, Array]:
-    program = Tiled(objective_of(problem, unflatten(points, like)), ends_weighed=True)
-    at = program.iterate(points, weights, multipliers)
-    return advanced(program, first_progress(program, at), len(points), key).at[:3]
 
 
 class Dense(Pooled):
@@ -38,7 +23,7 @@ class Dense(Pooled):
 
     def __init__(self, xp: Any, problem: Any, like: PyTree, hints: Array | None = None) -> None:
         super().__init__(xp, problem, like)
-        self.like, self.hints = like, hints
+        self.hints = hints
         # A mixture's wells lie near its rows' peaks. Other wells may be anywhere, and are found by chance.
         self.searches = 2 if self.is_mixture else 3 + 2 * self.space.dimension
 
@@ -57,6 +42,9 @@ class Dense(Pooled):
         mean, slopes, below = pool.at.weights @ pool.columns, pool.slopes, 0 * at.energy
         if self.kernels.traits.has_branches:
             own, below = self.kernels.tangent(mean[: self.count])
+            averaged = by_cutting_planes(self, pool, 0 * below, is_at_kink(self, pool))
+            lower = at.energy - mean[-1] - averaged.level - averaged.slopes @ mean[: self.count]
+            own, below = either(self.xp, lower < np.inf, (averaged.slopes, lower), (own, below))
             slopes = self.xp.concatenate([own, slopes[self.count :]])
         return Dual(slopes, pool.units), slopes @ mean, below
 
@@ -83,19 +71,9 @@ class Dense(Pooled):
         values = self.potential(Dual(one.slopes, one.units), other.at.points)
         return one.at.weights @ one.columns @ one.slopes - self.xp.where(other.at.weights > 0, values, np.inf).min()
 
-    def _past_kinks(self, old: Iterate, capacity: int, key: Any) -> Iterate:
-        """Newton's method stalls at a kink in the loss, and L-BFGS goes on along it."""
-        xp, count = self.xp, min(capacity, SLOTS * (len(old.points) // SLOTS + 1))
-        key = jax.random.key(key.integers(2**31)) if xp is np else key
-        found = _tiled_round(self.problem, self.like, *self.padded(old, count), old.multipliers, key)
-        return self.iterate(*map(xp.asarray, found))
-
-    def exchanged(self, at: Iterate, found: Found, capacity: int, key: Any, tolerance: Array) -> tuple[Iterate, Array]:
-        """Weigh, merge and move. If that is no better than the pool, the moved points only join it."""
-        xp = self.xp
-        tolerance = xp.minimum(tolerance, self.least_share) if self.is_mixture else tolerance
-        pool = self.with_births(at, found.points, found.excess < np.inf, tolerance)
-        atoms = self.merged(pool, capacity, tolerance)
+    def _moved(self, pool: Pool, capacity: int, tolerance: Array) -> Iterate:
+        """Merge and move. If that is no better than the pool, the moved points only join it."""
+        xp, atoms = self.xp, self.merged(pool, capacity, tolerance)
         lean = self.lean(atoms)
         change = (pool.at.weights @ xp.abs(pool.columns)) @ xp.abs(lean.slopes - atoms.slopes)
         needs_light = ~(change <= pool.at.size)
@@ -112,8 +90,23 @@ class Dense(Pooled):
             new = self.result(self.weighed(self.merged(wider, capacity, tolerance, reach), finer), capacity, finer)
             return either(xp, self.is_no_worse(new, own, ROUNDINGS * tolerance), new, own)
 
-        new = when(xp, ~is_enough, by_exchange, self.result(moved, capacity, tolerance))
+        return when(xp, ~is_enough, by_exchange, self.result(moved, capacity, tolerance))
+
+    def _past_kink(self, pool: Pool, capacity: int, tolerance: Array, is_wanted: Array) -> Iterate:
+        """Points whose `V` is nearest to the lowest keep a trace of mass, to hold the averaged slope in place."""
+        weights, multipliers, slopes, _ = by_cutting_planes(self, pool, tolerance, is_wanted)
+        values = pool.columns @ self.xp.concatenate([slopes, multipliers, pool.slopes[-1:]])
+        traces = (pool.at.weights > 0) * self.eps / (1 + self.xp.abs(values - weights @ values) / pool.at.size)
+        kept = self.heaviest(pool.at._replace(weights=weights + traces / len(traces)), capacity)
+        return self.iterate(kept.points, kept.weights, multipliers)
+
+    def exchanged(self, at: Iterate, found: Found, capacity: int, key: Any, tolerance: Array) -> tuple[Iterate, Array]:
+        xp = self.xp
+        tolerance = xp.minimum(tolerance, self.least_share) if self.is_mixture else tolerance
+        pool = self.with_births(at, found.points, found.excess < np.inf, tolerance)
+        new = self._moved(pool, capacity, tolerance)
         if self.kernels.traits.has_branches:
-            is_kinked = ~is_enough & (self._gap_on(self.pool(*new[:3]), pool) > ROUNDINGS * tolerance)
-            new = when(xp, is_kinked, lambda _: self._past_kinks(at, capacity, key), new)
+            has_stalled = ~(self._gap_on(pool, pool) <= SLACK * tolerance) | is_at_kink(self, pool)
+            cut = self._past_kink(pool, capacity, tolerance, has_stalled)
+            new = either(xp, has_stalled & self.is_no_worse(cut, new, tolerance), cut, new)
         return new, NEWTON_STEPS[0] * (at.weights > 0).sum()
