@@ -186,6 +186,5 @@ def test_a_pinball_loss_under_a_constraint_against_a_linear_program(float64):
     sums = np.r_[np.c_[jax.vmap(bumps)(grid).T, -one, one], [np.r_[1 + 0 * grid, none]]]
     costs = np.r_[0 * grid, np.repeat([0.3, 0.7], len(sites))]
     best = optimize.linprog(costs, [np.r_[grid, none]], [0.3], sums, np.r_[heights, 1]).fun
-    assert (
-        solution.status == pdajax.Status.OK and abs(pdajax.energy(problem, solution) - best) < 1e-5
-    )  # the grid's error
+    assert solution.status == Status.OK
+    assert abs(pdajax.energy(problem, solution) - best) < 1e-5  # the grid's error

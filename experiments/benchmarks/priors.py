@@ -17,6 +17,7 @@ from scipy import special, stats
 
 from benchmarks.measure import header, row
 
+TABLES = (1000, 1, 6), (1000, 2, 6), (10**5, 1, 6), (10**5, 1, 2), (10**6, 1, 6)
 GRID = 300
 MILLION = 0  # its `tol.svd` there: on a tenth as many rows, as fast as the default and more accurate
 MIXSQP = """
@@ -42,10 +43,10 @@ np.savez(sys.argv[1], atoms=fit.atoms, weights=fit.weights, figures=[spent, peak
 """
 
 
-def estimates(count: int, size: int = 1) -> tuple[np.ndarray, np.ndarray]:
-    """Most true values are 0, and the rest have heavy tails."""
+def estimates(count: int, size: int, freedom: int) -> tuple[np.ndarray, np.ndarray]:
+    """Most true values are 0, and the rest follow Student's t, with so many degrees of freedom."""
     random = np.random.default_rng(1)
-    truth = 2 * random.standard_t(6, (count, size)) * (random.random((count, 1)) < 0.3)
+    truth = 2 * random.standard_t(freedom, (count, size)) * (random.random((count, 1)) < 0.3)
     errors = random.uniform(0.5, 2, (count, size))
     return (truth + errors * random.normal(size=truth.shape)).squeeze(), errors.squeeze()
 
@@ -88,12 +89,12 @@ def npeb(x: np.ndarray, s: np.ndarray) -> tuple[float, float]:
 
 def main(quick: bool) -> None:
     header("rows", "peer", "ours above its", "our gap", "our time", "its time", "speed-up", "our megabytes")
-    with tempfile.TemporaryDirectory() as name:
-        for count, size in [(1000, 1)] if quick else [(1000, 1), (1000, 2), (10**5, 1), (10**6, 1)]:
-            x, s = estimates(count, size)
-            value, spent, peak, gap = ours(x, s, Path(name))
+    with tempfile.TemporaryDirectory() as folder:
+        for count, size, freedom in TABLES[: 1 if quick else None]:
+            x, s = estimates(count, size, freedom)
+            value, spent, peak, gap = ours(x, s, Path(folder))
             tolerances = (1e-6, 0) if count < 10**6 else (MILLION,)
-            tries = [npeb(x, s)] if size > 1 else [mixsqp(x, s, Path(name), tolerance) for tolerance in tolerances]
+            tries = [npeb(x, s)] if size > 1 else [mixsqp(x, s, Path(folder), tolerance) for tolerance in tolerances]
             for peer_value, peer_spent in tries:
-                peer = "npeb" if size > 1 else "mixsqp"
-                row(f"{count:,} × {size}", peer, value - peer_value, gap, spent, peer_spent, peer_spent / spent, peak)
+                name, peer = f"{count:,} × {size}, t{freedom}", "npeb" if size > 1 else "mixsqp"
+                row(name, peer, value - peer_value, gap, spent, peer_spent, peer_spent / spent, peak)

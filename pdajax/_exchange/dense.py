@@ -25,7 +25,9 @@ class Dense(Pooled):
         super().__init__(xp, problem, like)
         self.hints = hints
         # A mixture's wells lie near its rows' peaks. Other wells may be anywhere, and are found by chance.
-        self.searches = 2 if self.is_mixture else 3 + 2 * self.space.dimension
+        confirming = 1 if self.is_mixture else 2 + 2 * self.space.dimension
+        # The host makes those that confirm a gap as one, of that breadth. A trace must keep its shapes.
+        self.searches, self.breadth = (2, confirming) if xp is np else (1 + confirming, 1)
 
     @property
     def least_share(self) -> Array:
@@ -52,13 +54,22 @@ class Dense(Pooled):
         dual, _, below = self._tangent(at)
         return functools.partial(self.potential, dual), below
 
-    def search(self, at: Iterate, carried: Array, key: Any, tolerance: Array) -> Found:
+    def search(self, at: Iterate, carried: Array, key: Any, tolerance: Array, turn: Any = 0) -> Found:
         xp, (dual, level, below), hints = self.xp, self._tangent(at), self.hints
         if hints is None and self.is_mixture:
             hints = scan.peaks(xp, self.kernels, self.space, at, subkey(key, 0), scan.SCANNED)
         expansion, potential = self.expansion(dual), functools.partial(self.potential, dual)
         points, values, gradients = scan.minima(
-            xp, self.space, expansion, potential, at, carried, hints, key, tolerance
+            xp,
+            self.space,
+            expansion,
+            potential,
+            at,
+            carried,
+            hints,
+            key,
+            tolerance,
+            self.breadth if xp is np and turn else 1,
         )
         excess = scan.lowest_excess(xp, self.space, potential, points, values - level, level, at.energy)
         excess = xp.where(self.is_exact(-excess), excess, -np.inf)

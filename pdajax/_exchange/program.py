@@ -74,8 +74,11 @@ class Program(abc.ABC):
         """The `V` of a tangent that lies below the energy, and how far below it is at this iterate."""
 
     @abc.abstractmethod
-    def search(self, at: Iterate, carried: Array, key: Any, tolerance: Array) -> Found:
-        """For the minima of `V`, to within the tolerance. Some of its descents start from the `carried` points."""
+    def search(self, at: Iterate, carried: Array, key: Any, tolerance: Array, turn: Any = 0) -> Found:
+        """For the minima of `V`, to within the tolerance. Some of its descents start from the `carried` points.
+
+        `turn` counts the searches that have already found this iterate's gap closed.
+        """
 
     @abc.abstractmethod
     def exchanged(self, at: Iterate, found: Found, capacity: int, key: Any, tolerance: Array) -> tuple[Iterate, Array]:

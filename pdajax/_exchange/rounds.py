@@ -81,7 +81,7 @@ def _searched(program: Program, now: Progress, key: Any, goal: Array, is_last: A
     tolerance, is_met = xp.maximum(goal / 16, program.search_tolerance(at)), ~program.misses(at).any()
 
     def again(last: tuple[Found, Array, Array]) -> tuple[Found, Array, Array]:
-        found = program.search(at, last[0].points[:CARRIED], subkey(key, last[2]), tolerance)
+        found = program.search(at, last[0].points[:CARRIED], subkey(key, last[2]), tolerance, last[2])
         found = found._replace(
             bound=xp.minimum(found.bound, last[0].bound), gradients=found.gradients + last[0].gradients
         )

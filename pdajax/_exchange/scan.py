@@ -73,17 +73,18 @@ def minima(
     hints: Array | None,
     key: Any,
     tolerance: Array,
+    breadth: int,
 ) -> tuple[Array, Array, Array]:
     """Distinct local minima, lowest first, and then a few points from all over; their values; the gradients taken."""
     atoms = xp.where(at.weights[:, None] > 0, at.points, at.points[at.weights.argmax()][None])
     atoms, lengths = atoms[wanted_rows(xp, at.weights > 0)], column_lengths(space, at.points, at.weights)
     region, count = region_of(space, lengths, WIDEST), max(FEWEST_STARTS, len(atoms))
-    points = scattered(xp, region, atoms, max(SCANNED, 4 * count), subkey(key, 1))
+    points = scattered(xp, region, atoms, breadth * max(SCANNED, 4 * count), subkey(key, 1))
     if space.choices:
-        points = xp.concatenate([points, listed(space, potential, points[:LISTS], subkey(key, 2))])
+        points = xp.concatenate([points, listed(space, potential, points[: breadth * LISTS], subkey(key, 2))])
     points = points if hints is None else xp.concatenate([points, hints])
     values = potential(points)
-    starts = xp.concatenate([atoms, carried, _lowest_starts(xp, points, values, count, subkey(key, 3))])
+    starts = xp.concatenate([atoms, carried, _lowest_starts(xp, points, values, breadth * count, subkey(key, 3))])
     reach = xp.where(space.free[None], 2 * xp.abs(starts).max(axis=0, keepdims=True), -np.inf)
     region = region._replace(
         lower=xp.where(space.free[None], xp.minimum(region.lower, -reach), region.lower),

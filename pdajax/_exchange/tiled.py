@@ -105,7 +105,7 @@ class Tiled(Program):
         is_reached &= ~jnp.any(objective.lambda1 * objective.penalties(ends) < 0)  # no shrinking makes up for that
         return jnp.where(is_reached, jnp.minimum(terms[0] + terms[1], at.energy) - 2 * rounding(*terms), -jnp.inf)
 
-    def search(self, at: Iterate, carried: Array, key: Array, tolerance: Array) -> Found:
+    def search(self, at: Iterate, carried: Array, key: Array, tolerance: Array, turn: Any = 0) -> Found:
         tilted, lengths = self._lagrangian(at.multipliers), self._lengths(at)
         ends = search(tilted, region_of(self.space, lengths, self.reach), *at[:2], carried, self.starts, key)
         if not self.objective.offers.convex:
