@@ -129,7 +129,7 @@ PRIORS = {
 }
 
 
-def figures(name, result):
+def figures(name, result, **prior):
     """What a design, its runs or a prior says of itself."""
     fields = {
         "design": ("points", "weights", "information", "value", "efficiency_bound", "proved"),
@@ -137,7 +137,7 @@ def figures(name, result):
     }.get(name, ("atoms", "weights", "log_likelihood", "gap", "proved"))
     found = {field: getattr(result, field) for field in fields}
     if name in ("normal", "poisson"):
-        posterior = result.posterior()
+        posterior = result.posterior(**prior)
         found |= {"mean": posterior.mean, "std": posterior.std, "interval": posterior.interval(0.9)}
     return {f"{name}/{field}": np.asarray(value) for field, value in found.items()}
 
@@ -159,6 +159,7 @@ def write():
     for name, result in results.items():
         (FOLDER / f"{name}.pickle").write_bytes(pickle.dumps(result))
         predictions |= figures(name, result)
+    (FOLDER / "posterior.pickle").write_bytes(pickle.dumps(results["normal"].posterior()))
     np.savez(FOLDER / "predictions.npz", **predictions)
     with contextlib.chdir(FOLDER):
         for name, (config, target) in FOLDERS.items():

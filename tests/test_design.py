@@ -46,6 +46,8 @@ def test_a_design_is_compared_rounded_drawn_and_saved():
     found, usual = solved(known), [0, 10, 25, 50, 100, 150]
     np.testing.assert_allclose(found.efficiency(usual), known.efficiency(usual, np.full(6, 1 / 6)), rtol=1e-9)
     assert found.efficiency([0, 150], [3, 4]) == 0
+    with pytest.raises(ValueError, match="points is missing in row 1"):
+        found.efficiency(np.ma.masked_equal([0, -999, 25, 150], -999))
 
     runs = found.round(10)
     assert sorted(runs.counts) == [3, 3, 4] and "10 runs" in repr(runs)

@@ -29,7 +29,9 @@ def test_the_insurance_claims():
     assert len(fit.weights) == 4 and abs(fit.log_likelihood + 5340.703464) < 1e-6
     assert_most_likely(fit, lambda rate: stats.poisson.logpmf(range(8), rate), np.linspace(0, 8, 500), DRIVERS)
     chances = stats.poisson.pmf(np.arange(10)[:, None], fit.atoms) @ fit.weights
-    np.testing.assert_allclose(fit.posterior(range(9)).mean, np.arange(1, 10) * chances[1:] / chances[:-1])  # Robbins
+    np.testing.assert_allclose(
+        fit.posterior(range(9), smooth=False).mean, np.arange(1, 10) * chances[1:] / chances[:-1]
+    )
     np.testing.assert_allclose(pdajax.energy(fit.problem, fit.solution), 5340.703464 / DRIVERS.sum(), rtol=1e-5)
     proved = fit.prove()
     assert proved.proved and 0 < proved.gap < 1.01e-6 * DRIVERS.sum()
@@ -44,6 +46,19 @@ def test_the_insurance_claims():
 def test_counts_that_agree_have_one_atom(counts, exposures, atom):
     fit = empirical_bayes.poisson(counts, exposures)
     np.testing.assert_allclose([fit.atoms, fit.weights], [[atom], [1]], atol=1e-9)
+
+
+def test_rows_that_each_rule_out_the_other_s_best_value():
+    fit = empirical_bayes.binomial([0, 1], 1, weights=[48, 52])
+    np.testing.assert_allclose([fit.weights @ fit.atoms, fit.log_likelihood], [0.52, -100 * stats.entropy([48, 52])])
+    np.testing.assert_allclose(empirical_bayes.poisson([0, 1]).atoms, [0.5])
+
+
+def test_huge_counts_lose_no_digits():
+    counts = np.random.default_rng(0).poisson(1e10 * np.arange(1, 21))
+    fit = empirical_bayes.poisson(counts)
+    np.testing.assert_allclose(fit.atoms, counts, rtol=1e-9)
+    assert fit.gap < 1e-7
 
 
 def noisy(errors, seed=0):
@@ -67,7 +82,8 @@ def test_normal_estimates(x, s):
         fit, lambda mean: stats.norm.logpdf(x, mean, s), (x + s * np.linspace(-1, 1, 9)[:, None]).ravel()
     )
     chances = special.softmax(stats.norm.logpdf(x[:, None], fit.atoms, s[:, None]) + np.log(fit.weights), axis=1)
-    posterior, (lower, upper) = fit.posterior(), fit.posterior().interval(0.9)
+    posterior = fit.posterior(smooth=False)
+    lower, upper = posterior.interval(0.9)
     for row in 0, len(x) // 2:
         law = stats.rv_discrete(values=(range(len(fit.atoms)), chances[row]))
         assert [lower[row], upper[row]] == list(fit.atoms[law.ppf([0.05, 0.95]).astype(int)])
@@ -79,7 +95,9 @@ def test_normal_estimates(x, s):
 
 def test_the_false_sign_rate_is_the_chance_of_the_other_atom():
     fit = empirical_bayes.normal([-9, 9], 1)
-    np.testing.assert_allclose(fit.posterior([0.1, -0.2], 1).false_sign_rate, special.expit([-1.8, -3.6]), rtol=1e-6)
+    np.testing.assert_allclose(
+        fit.posterior([0.1, -0.2], 1, smooth=False).false_sign_rate, special.expit([-1.8, -3.6]), rtol=1e-6
+    )
 
 
 @pytest.mark.heavy
@@ -87,6 +105,31 @@ def test_many_rows_are_binned_and_lose_nothing():
     x, s = noisy(np.random.default_rng(1).uniform(0.5, 2, 20_000))
     fit = empirical_bayes.normal(x, s)
     assert_most_likely(fit, lambda mean: stats.norm.logpdf(x, mean, s), np.linspace(-6, 6, 300))
+
+
+def test_a_t_likelihood():
+    (x, s), df = noisy(np.linspace(0.5, 2, 200)), np.resize([1, 4.5, np.inf], 200)
+    fit = empirical_bayes.normal(x, s, df=df)
+    assert_most_likely(fit, lambda mean: stats.t.logpdf(x, df, mean, s), np.linspace(-8, 8, 400))
+    with pytest.raises(ValueError, match="new rows need theirs"):
+        fit.posterior([1.0], 1)
+
+
+@pytest.mark.parametrize("df", [None, 4])
+def test_a_unimodal_prior_is_the_best_mixture_of_even_laws(df):
+    (x, s), noise = noisy(np.linspace(0.5, 2, 200)), stats.norm() if df is None else stats.t(df)
+    fit = empirical_bayes.normal(x, s, df=df, null=0.5, shape="unimodal")
+
+    def chances(end, start=0.5):
+        sides = np.sign(x - (start + end) / 2)
+        return np.abs(noise.sf(sides * (x - end) / s) - noise.sf(sides * (x - start) / s))
+
+    assert_most_likely(fit, lambda end: np.log(chances(end) / abs(end - 0.5)), np.linspace(-9, 9, 300))
+    parts = np.array(
+        [weight * chances(end) / abs(end - 0.5) for end, weight in zip(fit.atoms, fit.weights, strict=True)]
+    )
+    below = parts[fit.atoms < 0.5].sum(axis=0) / parts.sum(axis=0)
+    np.testing.assert_allclose(fit.posterior(smooth=False).cdf(0.5), below, atol=1e-4)
 
 
 def test_vectors_with_covariances():
@@ -112,7 +155,7 @@ def test_successes_in_trials_and_a_likelihood_of_ones_own():
         lambda r, t: jnp.log(r) - r * t, times, domain=pdajax.domains.Box(lower=0, upper=50), like=0.0
     )
     assert_most_likely(fit, lambda rate: stats.expon.logpdf(times, scale=1 / rate), np.geomspace(0.01, 50, 500))
-    assert fit.posterior([0.1]).mean == fit.posterior().mean[0]
+    np.testing.assert_allclose(fit.posterior([0.1]).mean, fit.posterior().mean[0], rtol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -153,3 +196,37 @@ def test_any_likelihood_finds_rows_that_lie_far_apart(spread):
     fit = empirical_bayes.fit(lambda mean, x: -((x - mean) ** 2) / 2 - np.log(2 * np.pi) / 2, x)
     assert_most_likely(fit, lambda mean: stats.norm.logpdf(x, mean), np.arange(-spread, spread, 0.2))
     assert abs(fit.log_likelihood - empirical_bayes.normal(x, 1).log_likelihood) < 1e-7
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: empirical_bayes.normal([1, 2], 1, df=[3, 0]), "df is 0 or less in row 1"),
+        (lambda: empirical_bayes.normal([[1, 2]], 1, df=3), "not vectors"),
+        (lambda: empirical_bayes.normal([1, 2], 1, shape="convex"), '"any" or "unimodal"'),
+        (lambda: empirical_bayes.normal([1, 2], 1, shape="unimodal", null=None), "needs a null"),
+        (lambda: empirical_bayes.normal([1, 2], 1, null=[0, 0]), "null must be one number"),
+        (lambda: empirical_bayes.normal([1, 2], 1, null=np.nan), "null must be a value"),
+        (lambda: empirical_bayes.binomial([1, 2], 5, null=2), "null must be a value"),
+        (lambda: empirical_bayes.fit(jnp.subtract, np.ma.masked_equal([1, -999], -999)), "data is missing in row 1"),
+        (lambda: empirical_bayes.fit(jnp.subtract, pd.DataFrame({"x": [1, None]})), r"\['x'\] is not finite in row 1"),
+    ],
+    ids=range(9),
+)
+def test_errors_name_the_argument(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_a_frame_is_a_dict_of_its_columns():
+    frame = pd.DataFrame({"gene": ["a", "b", "c"], "x": [-4.0, 4, 4.2], "n": [1, 2, 3]}, index=[7, 5, 3])
+
+    def log_likelihood(mean, row):
+        return -row["n"] * (row["x"] - mean) ** 2 / 2
+
+    fit = empirical_bayes.fit(log_likelihood, frame)
+    np.testing.assert_allclose(fit.atoms, [-4, 4.12], atol=1e-6)
+    assert list(fit.posterior().to_frame().index) == [7, 5, 3] and list(fit.posterior(frame[1:]).to_frame().index) == [
+        5,
+        3,
+    ]

@@ -129,12 +129,25 @@ def test_a_pickle_of_the_third_release_predicts_as_it_did_with_its_rare_levels(n
 @pytest.mark.parametrize("name", ["design", "runs", *released_3.PRIORS])
 def test_a_pickled_design_or_prior_answers_as_it_did(name):
     result = unpickled(name)
-    for key, value in released_3.figures(name, result).items():
+    for key, value in released_3.figures(name, result, smooth=False).items():
         np.testing.assert_allclose(value, PREDICTED_3[key], rtol=1e-9, err_msg=key)
     assert repr(pickle.loads(pickle.dumps(result))) == repr(result)
     if name != "runs":
         assert result.plot() is not None
         plt.close("all")
+
+
+@pytest.mark.parametrize("name", ["normal", "poisson"])
+def test_a_pickled_prior_has_the_intervals_of_a_new_fit(name):
+    """It didn't keep the rows' weights, of which the insurance claims have some."""
+    old, new = unpickled(name).posterior(), released_3.PRIORS[name]().posterior()
+    np.testing.assert_allclose([*old.interval(), old.s_value], [*new.interval(), new.s_value], rtol=1e-3, atol=1e-4)
+
+
+def test_a_pickled_posterior_keeps_its_figures():
+    posterior = unpickled("posterior")
+    np.testing.assert_allclose([posterior.mean, posterior.std], [PREDICTED_3[f"normal/{x}"] for x in ("mean", "std")])
+    np.testing.assert_allclose(posterior.interval(0.9), PREDICTED_3["normal/interval"])
 
 
 def test_a_pickled_design_is_the_known_one_and_a_pickled_prior_takes_new_rows():

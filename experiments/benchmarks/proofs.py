@@ -86,7 +86,9 @@ def table(quick: bool) -> None:
     for name, gap in ("Quintic, D", 1e-6), ("Two exponentials", 1e-6), ("Quadratic in 3", 1e-4), ("Poisson in 3", 1e-4):
         of_design(name, gap)
     report(
-        "A prior in the plane", lambda: empirical_bayes.normal(*estimates(1000, 2, 6)), lambda fit: fit.prove().gap / 1000
+        "A prior in the plane",
+        lambda: empirical_bayes.normal(*estimates(1000, 2, 6)),
+        lambda fit: fit.prove().gap / 1000,
     )
     of_problem("Tanh network", *network(3, 200), lambda solution: 1e-3 * solution.trace["energy"][-1])
     for settings in (False, 1e-2, 1e-2), (False, 1e-2, 1e-3), (False, 1e-3, 1e-3), (True, 1e-2, 1e-2):

@@ -116,6 +116,9 @@ def as_arrays(name: str, tree: PyTree) -> PyTree:
     def convert(path: Any, leaf: Any) -> Any:
         if isinstance(leaf, jax.Array) and leaf.dtype.kind != "c":
             return leaf
+        if np.ma.is_masked(leaf):
+            row = np.argwhere(np.atleast_1d(leaf.mask))[0, 0]
+            raise ValueError(f"{name + jax.tree_util.keystr(path)} is missing in row {row}: it is masked.")
         try:
             traced = any(isinstance(item, jax.core.Tracer) for item in jax.tree.leaves(leaf))
             # A view, as JAX remembers the precision it first gave an array object, even if x64 is switched since.

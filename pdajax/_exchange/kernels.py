@@ -23,7 +23,7 @@ from pdajax._objectives.forms import one_row
 from pdajax._objectives.mixture import bounded_exp
 from pdajax._objectives.prepare import composite_of
 
-BATCH_ENTRIES = 2**16  # in a batch's columns and their derivatives: about as costly as the call itself
+BATCH_ENTRIES = 2**14  # in a batch's columns and their derivatives: about as costly as the call itself
 BATCHES = 16, 256  # the fewest points in a batch, and the most
 LONG = 2048  # numbers in a column
 DIRECTIONS = 64  # in one call for the loss's curvature

@@ -23,15 +23,28 @@ def _grouped(keys: list[np.ndarray]) -> np.ndarray:
     return groups
 
 
-def distinct(rows: PyTree, weights: np.ndarray) -> tuple[PyTree, np.ndarray]:
-    """One row for each set of equal ones that has any weight, with that weight."""
+def copies(rows: PyTree) -> tuple[PyTree, np.ndarray]:
+    """One row for each set of equal ones, and which of those each row is."""
     groups = _grouped([column for leaf in jax.tree.leaves(rows) for column in leaf.reshape(len(leaf), -1).T])
-    totals, firsts = np.bincount(groups, weights), np.unique(groups, return_index=True)[1]
-    return take(rows, firsts[totals > 0]), totals[totals > 0]
+    members = np.empty(groups.max() + 1, int)
+    members[groups] = np.arange(len(groups))
+    return take(rows, members), groups
 
 
-def binned(rows: Rows, weights: np.ndarray, peaks: Peaks) -> tuple[Rows, np.ndarray, np.ndarray]:
-    """The means of rows whose likelihoods are nearly alike, their weights, and which stand for several rows."""
+def distinct(rows: PyTree, weights: np.ndarray) -> tuple[PyTree, np.ndarray]:
+    """Those that have any weight, with that weight."""
+    rows, groups = copies(rows)
+    totals = np.bincount(groups, weights)
+    return take(rows, totals > 0), totals[totals > 0]
+
+
+def binned(
+    rows: Rows, weights: np.ndarray, peaks: Peaks, most: int = FEW_ROWS // 2
+) -> tuple[Rows, np.ndarray, np.ndarray]:
+    """The means of rows whose likelihoods are nearly alike, their weights, and which stand for several rows.
+
+    The bins are the finest of which there are about `most`.
+    """
     sample = slice(None, None, -(-len(weights) // (16 * FEW_ROWS)))
 
     def bins(side: float, chosen: slice) -> np.ndarray:
@@ -39,7 +52,7 @@ def binned(rows: Rows, weights: np.ndarray, peaks: Peaks) -> tuple[Rows, np.ndar
         places = np.round(peaks.centres[chosen] / (2 * side * np.exp(side * levels)))
         return _grouped([places, levels, np.broadcast_to(peaks.kinds, len(weights))[chosen]])
 
-    groups = bins(next((side for side in SIDES if bins(side, sample).max() < FEW_ROWS / 2), SIDES[-1]), slice(None))
+    groups = bins(next((side for side in SIDES if bins(side, sample).max() < most), SIDES[-1]), slice(None))
     is_alone = np.bincount(groups)[groups] < FEWEST_POOLED
     groups = np.unique(np.where(is_alone, -1 - np.arange(len(groups)), groups), return_inverse=True)[1]
     totals = np.bincount(groups, weights)

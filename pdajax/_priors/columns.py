@@ -1,15 +1,29 @@
 """Users' columns as float64 arrays, with errors that name the row."""
 
+from numbers import Real
 from typing import Any
 
+import jax
 import numpy as np
+
+from pdajax._base.checks import as_arrays, check_finite, check_rows
+from pdajax._base.trees import PyTree, flatten
+
+
+def labels_of(given: Any) -> Any:
+    """The index of a pandas column or frame, or of the first among a dict's columns."""
+    return next((leaf.index for leaf in jax.tree.leaves(given, _is_list) if hasattr(leaf, "iloc")), None)
+
+
+def _is_list(node: Any) -> bool:
+    return isinstance(node, list)
 
 
 class Column:
     """Numbers with a row on axis 0, or one value for every row."""
 
-    def __init__(self, name: str, given: Any) -> None:
-        self.name, self._labels = name, getattr(given, "index", None) if hasattr(given, "iloc") else None
+    def __init__(self, name: str, given: Any, *, may_be_infinite: bool = False) -> None:
+        self.name, self._labels = name, given.index if hasattr(given, "iloc") else None
         cells = (
             given.to_numpy(object, na_value=None) if self._labels is not None and given.isna().any(axis=None) else given
         )
@@ -20,7 +34,7 @@ class Column:
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be real numbers{self._first_other(cells)}: {error}") from None
         self.require(~np.isnan(self.values), "is missing")
-        self.require(np.isfinite(self.values), "is infinite")
+        self.require(may_be_infinite | np.isfinite(self.values), "is infinite")
 
     def _first_other(self, cells: Any) -> str:
         for row, cell in enumerate(cells if np.iterable(cells) else ()):
@@ -62,8 +76,8 @@ def counts_of(name: str, given: Any) -> Column:
     return column
 
 
-def positive(name: str, given: Any) -> Column:
-    column = Column(name, given)
+def positive(name: str, given: Any, *, may_be_infinite: bool = False) -> Column:
+    column = Column(name, given, may_be_infinite=may_be_infinite)
     column.require(column.values > 0, "is 0 or less")
     return column
 
@@ -74,3 +88,25 @@ def row_weights(given: Any, count: int) -> np.ndarray:
     if not column.values.any():
         raise ValueError("weights are all 0, which leaves nothing to fit.")
     return column.beside(count)
+
+
+def any_rows(data: PyTree) -> PyTree:
+    """For a user's likelihood. A frame is a dict of its columns of numbers."""
+    if hasattr(data, "columns"):
+        first_cells = {name: np.asarray(data[name])[:1].tolist() for name in data.columns}
+        data = {name: data[name] for name, cells in first_cells.items() if all(isinstance(c, Real) for c in cells)}
+    rows = as_arrays("data", data)
+    check_rows(data=rows)
+    check_finite(data=rows)
+    return jax.tree.map(lambda leaf: np.array(leaf, float if leaf.dtype.kind == "f" else None), rows)
+
+
+def shaped_as(name: str, given: PyTree, like: PyTree) -> np.ndarray:
+    """As a flat row for each of those that `like` stacks. One value may stand for every row, and a number for all."""
+    given = as_arrays(name, given)
+    try:
+        return flatten(
+            jax.tree.map(lambda one, model: np.broadcast_to(one, model.shape), jax.tree.broadcast(given, like), like)
+        ).astype(float)
+    except ValueError:
+        raise ValueError(f"{name} must be one number, or fit the shape {jax.tree.map(np.shape, like)}.") from None

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import gammaln, xlogy
+from scipy.special import betaln, gammaln, xlogy
 
 from pdajax._geometry.box import Box
 from pdajax._priors.columns import Column, counts_of, positive
@@ -18,6 +18,9 @@ from pdajax._priors.columns import Column, counts_of, positive
 Rows = tuple[np.ndarray, ...]
 
 FEW = 8  # counts up to this are never binned with others
+MANY = 1000  # a count, above which the logarithm of a ratio near 1 loses too many digits
+MOST_FREEDOM = 1e12  # at which Student's law is the normal, to as many digits
+KINDS_OF_TAIL = 40  # that bins keep apart, between Cauchy's and the normal
 
 
 class Peaks(NamedTuple):
@@ -30,6 +33,7 @@ class Peaks(NamedTuple):
 
 class Family(abc.ABC):
     rows: Callable[..., Rows]  # from the user's columns, checked
+    support: Box | None = None  # of any prior
 
     @staticmethod
     @abc.abstractmethod
@@ -41,6 +45,11 @@ class Family(abc.ABC):
     @abc.abstractmethod
     def domain(self, rows: Rows) -> Box:
         """One that holds every atom of the best prior."""
+
+    def laplace(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """The peaks as vectors, and their squared widths as matrices."""
+        centres, widths = (part.reshape(len(part), -1) for part in self.peaks(rows)[:2])
+        return centres, widths[..., None] ** 2 * np.eye(widths.shape[1])
 
 
 class Normal(Family):
@@ -73,6 +82,11 @@ class Normal(Family):
         estimates, whiteners, _ = rows
         return Peaks(estimates, 1 / (np.linalg.norm(whiteners, axis=1) if whiteners.ndim == 3 else whiteners))
 
+    def laplace(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        if rows[1].ndim < 3:
+            return super().laplace(rows)
+        return rows[0], (roots := np.linalg.inv(rows[1])) @ roots.mT
+
     def domain(self, rows: Rows) -> Box:
         """An atom is a mean of the estimates, weighted by matrices. Correlations can carry that outside their range."""
         estimates, widths, _ = self.peaks(rows)
@@ -98,9 +112,36 @@ def _whiteners(covariances: Column) -> np.ndarray:
     return np.linalg.inv(np.linalg.cholesky(matrices))
 
 
+class Student(Family):
+    """The estimate's error, over its standard error, follows Student's t. A row holds its degrees of freedom too."""
+
+    @staticmethod
+    def log_likelihood(theta: Array, row: Any) -> Array:
+        estimate, whitener, freedom, constant = row
+        return constant - (freedom + 1) / 2 * jnp.log1p((whitener * (estimate - theta)) ** 2 / freedom)
+
+    def rows(self, estimates: Any, standard_errors: Any, df: Any = None) -> Rows:
+        if df is None:
+            raise ValueError("The fit had a df for each row, so new rows need theirs: pass df.")
+        estimates, whiteners, _ = Normal().rows(estimates, standard_errors)
+        if estimates.ndim > 1:
+            raise ValueError("df is for estimates that are single numbers, not vectors.")
+        freedoms = np.minimum(positive("df", df, may_be_infinite=True).beside(len(estimates)), MOST_FREEDOM)
+        return estimates, whiteners, freedoms, np.log(whiteners / np.sqrt(freedoms)) - betaln(freedoms / 2, 1 / 2)
+
+    def peaks(self, rows: Rows) -> Peaks:
+        estimates, whiteners, freedoms, _ = rows
+        return Peaks(estimates, 1 / whiteners, np.round(KINDS_OF_TAIL * np.log1p(1 / freedoms)))
+
+    def domain(self, rows: Rows) -> Box:
+        return Normal().domain((*rows[:2], rows[-1]))
+
+
 def _minus_deviance(count: Array, mean: Array) -> Array:
     """Poisson's log-likelihood, less its highest value. Taken so, large counts lose no digits."""
-    return count * jnp.log(jnp.where(count > 0, mean / jnp.where(count > 0, count, 1), 1)) + (count - mean)
+    ratio, excess = (jnp.where(count > 0, part / jnp.where(count > 0, count, 1), 1) for part in (mean, mean - count))
+    near_peak = jnp.log1p(jnp.maximum(excess, -1 / 2))
+    return count * jnp.where((count > MANY) & (ratio > 1 / 2), near_peak, jnp.log(ratio)) + (count - mean)
 
 
 def _highest(counts: np.ndarray) -> np.ndarray:
@@ -111,6 +152,8 @@ def _highest(counts: np.ndarray) -> np.ndarray:
 
 
 class Poisson(Family):
+    support = Box(lower=0.0, upper=1e300)
+
     @staticmethod
     def log_likelihood(theta: Array, row: Any) -> Array:
         count, exposure, constant = row
@@ -134,6 +177,8 @@ class Poisson(Family):
 
 
 class Binomial(Family):
+    support = Box(lower=0.0, upper=1.0)
+
     @staticmethod
     def log_likelihood(theta: Array, row: Any) -> Array:
         successes, failures, constant = row

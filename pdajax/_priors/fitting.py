@@ -1,5 +1,6 @@
 """The most likely prior for some rows."""
 
+import functools
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from pdajax._priors import places
 from pdajax._priors.binning import FEW_ROWS, binned, distinct, padded
 from pdajax._priors.defect import Defect, edges_for, log_densities
 from pdajax._priors.families import Family, Rows
+from pdajax._priors.unimodal import Unimodal
 from pdajax._solvers.solution import Solution
 
 GAP = 1e-10  # for each row
@@ -70,14 +72,15 @@ def _on_bins(problem: Mixture, run: Run) -> Fitted:
 def of_family(family: Family, rows: Rows, weights: np.ndarray) -> Fitted:
     rows, weights = distinct(rows, weights)
     peaks, domain = family.peaks(rows), family.domain(rows)
+    starts = family.ladder if isinstance(family, Unimodal) else functools.partial(places.cover, support=family.support)
     problem = Mixture(log_likelihood=family.log_likelihood, data=rows, sample_weight=weights, domain=domain)
     if len(weights) > FEW_ROWS and peaks.centres.ndim == 1:
         means, totals, is_pooled = binned(rows, weights, peaks)
         if is_pooled.any():
             defect, peaks = Defect.none(edges_for(family.peaks(take(means, is_pooled)), domain)), family.peaks(means)
             bins = replace(problem, data=means, sample_weight=totals, regularizer=defect, lambda1=1.0)
-            return _on_bins(problem, _run(bins, places.cover(peaks), places.scanned(peaks, domain)))
-    return Fitted(problem, _run(problem, places.cover(peaks), places.scanned(peaks, domain)).closed())
+            return _on_bins(problem, _run(bins, starts(peaks), places.scanned(peaks, domain)))
+    return Fitted(problem, _run(problem, starts(peaks), places.scanned(peaks, domain)).closed())
 
 
 def of_any(log_likelihood: Any, rows: PyTree, weights: np.ndarray, domain: PyTree, like: PyTree) -> Fitted:

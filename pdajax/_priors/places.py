@@ -14,15 +14,19 @@ BATCH = 256  # peaks, whose likelihoods are held at once
 MOST_SCANNED = 4096  # in several dimensions
 
 
-def cover(peaks: Peaks) -> np.ndarray:
-    """The narrowest peak, then the narrowest that it doesn't reach, and so on: about one for each atom."""
+def cover(peaks: Peaks, support: Box | None) -> np.ndarray:
+    """The narrowest peak, then the narrowest that it doesn't reach, and so on: about one for each atom.
+
+    They are kept off the walls, where some rows are impossible.
+    """
     centres, widths = (values.reshape(len(values), -1) for values in peaks[:2])
     left, chosen = np.argsort(np.log(widths).sum(axis=1), kind="stable"), []
     while len(left):
         chosen.append(left[0])
         ATOMS.check("The prior", len(chosen), advice=FAR_APART)
         left = left[np.mean(((centres[left] - centres[left[0]]) / widths[left]) ** 2, axis=1) > REACH**2]
-    return peaks.centres[chosen]
+    points, margin = peaks.centres[chosen], peaks.widths[chosen] / 4
+    return points if support is None else points.clip(support.lower + margin, support.upper - margin)
 
 
 def scanned(peaks: Peaks, domain: Box) -> np.ndarray:
