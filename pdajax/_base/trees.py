@@ -97,13 +97,13 @@ def cast_like(tree: PyTree, like: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf, model: jnp.asarray(leaf, model.dtype), tree, like)
 
 
-def flatten(particles: PyTree) -> Array:
-    """Particles as one matrix, M × p, in the working dtype."""
+def flatten(particles: PyTree) -> Any:
+    """Particles as one matrix, M × p, in the working dtype. It is NumPy's if they are."""
     columns = [leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(particles)]
     return namespace(particles).concatenate(columns, axis=1, dtype=working_dtype(particles))
 
 
-def unflatten(theta: Array, like: PyTree) -> PyTree:
+def unflatten(theta: Any, like: PyTree) -> PyTree:
     """The rows of `theta` shaped as the particles `like`, still in the working dtype."""
     leaves, structure = jax.tree.flatten(like)
     ends = np.cumsum([math.prod(leaf.shape[1:]) for leaf in leaves[:-1]], dtype=int)

@@ -38,9 +38,7 @@ def distinct(rows: PyTree, weights: np.ndarray) -> tuple[PyTree, np.ndarray]:
     return take(rows, totals > 0), totals[totals > 0]
 
 
-def binned(
-    rows: Rows, weights: np.ndarray, peaks: Peaks, most: int = FEW_ROWS // 2
-) -> tuple[Rows, np.ndarray, np.ndarray]:
+def binned(rows: Rows, weights: np.ndarray, peaks: Peaks, most: int) -> tuple[Rows, np.ndarray, np.ndarray]:
     """The means of rows whose likelihoods are nearly alike, their weights, and which stand for several rows.
 
     The bins are the finest of which there are about `most`.

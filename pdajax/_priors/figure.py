@@ -14,6 +14,10 @@ POINTS = 400, 120  # along each axis, at which a density is drawn: on a line, an
 LEVELS = 0.003, 0.03, 0.3  # of its highest value, at which it has contours
 
 
+def _across(ends: tuple[float, float], count: int) -> np.ndarray:
+    return np.linspace(*ends, count)
+
+
 def _on_line(ax: Any, atoms: np.ndarray, weights: np.ndarray, sample: Sample, smooth: Priors | None) -> None:
     ax.vlines(atoms, 0, weights, color="C1")
     ax.plot(atoms, weights, "o", color="C1", markersize=4, label="most likely" + " (far ends)" * sample.is_unimodal)
@@ -22,7 +26,7 @@ def _on_line(ax: Any, atoms: np.ndarray, weights: np.ndarray, sample: Sample, sm
         return
     if sample.null is not None:
         ax.plot(sample.null, smooth.null_share, "D", color="C0", markersize=4, label="smooth: the null")
-    values, twin = np.linspace(*ax.get_xlim(), POINTS[0]), ax.twinx()
+    values, twin = _across(ax.get_xlim(), POINTS[0]), ax.twinx()
     with np.errstate(all="ignore"):
         density = smooth.main.density(values[:, None])
     [curve] = twin.plot(values, density, color="C0", label="smooth: density")
@@ -34,7 +38,7 @@ def _in_plane(ax: Any, atoms: list[np.ndarray], weights: np.ndarray, own: Any, s
     if own is not None:
         ax.scatter(own[:, 0], own[:, 1], 3, "0.75", linewidths=0, label="estimates")
     ax.scatter(*atoms, 600 * weights, "C1", linewidths=0, label="most likely")
-    grid = np.meshgrid(*(np.linspace(*ends, POINTS[1]) for ends in (ax.get_xlim(), ax.get_ylim())))
+    grid = np.meshgrid(*(_across(ends, POINTS[1]) for ends in (ax.get_xlim(), ax.get_ylim())))
     if smooth is not None and (density := smooth.main.density(np.reshape(grid, (2, -1)).T)).any():
         ax.contour(*grid, density.reshape(grid[0].shape) / density.max(), LEVELS, colors="C0", linewidths=0.8)
         ax.plot([], [], color="C0", label="smooth: density")

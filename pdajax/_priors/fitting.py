@@ -23,6 +23,8 @@ from pdajax._solvers.solution import Solution
 GAP = 1e-10  # for each row
 ROUGH = 0.02  # a gap of the bins' own, below which it pays to look at the rows
 MOST_PASSES = 30  # over all the rows. Each gains two or three digits
+BINS = 512, 2048  # the fewest and the most. More make a round dearer, and save passes over the rows
+ROWS_PER_BIN = 40
 MOST_PEAKS = 8192  # rows, whose own best values a user's likelihood is searched from
 
 
@@ -75,7 +77,7 @@ def of_family(family: Family, rows: Rows, weights: np.ndarray) -> Fitted:
     starts = family.ladder if isinstance(family, Unimodal) else functools.partial(places.cover, support=family.support)
     problem = Mixture(log_likelihood=family.log_likelihood, data=rows, sample_weight=weights, domain=domain)
     if len(weights) > FEW_ROWS and peaks.centres.ndim == 1:
-        means, totals, is_pooled = binned(rows, weights, peaks)
+        means, totals, is_pooled = binned(rows, weights, peaks, int(np.clip(len(weights) / ROWS_PER_BIN, *BINS)))
         if is_pooled.any():
             defect, peaks = Defect.none(edges_for(family.peaks(take(means, is_pooled)), domain)), family.peaks(means)
             bins = replace(problem, data=means, sample_weight=totals, regularizer=defect, lambda1=1.0)

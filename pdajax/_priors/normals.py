@@ -25,6 +25,8 @@ LOG_TAU = np.log(2 * np.pi)
 
 def _inverse(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """And the log determinant, by Gauss and Jordan. On millions of tiny matrices, LAPACK's time goes on its calls."""
+    if len(matrices) == 1:
+        return 1 / matrices, np.log(matrices[0, 0])
     swept, log_determinant = matrices.copy(), np.zeros(matrices.shape[2:])
     for index in range(len(swept)):
         pivot = swept[index, index].copy()
@@ -108,8 +110,11 @@ class NormalLaws:
         return (self.chances * is_there.all(axis=0)).sum(axis=1)
 
     def quantile(self, level: np.ndarray) -> np.ndarray:
-        columns = zip(self.means, self._deviations, level.T, strict=True)
-        return np.stack([_quantile(self.chances, *column) for column in columns], axis=1).clip(*self.space.walls())
+        counts = self.chances.max(axis=0) > CLOSE * np.minimum(level, 1 - level).min()
+        columns = zip(self.means[..., counts], self._deviations[..., counts], level.T, strict=True)
+        return np.stack([_quantile(self.chances[:, counts], *column) for column in columns], axis=1).clip(
+            *self.space.walls()
+        )
 
     def sample(self, count: int, random: np.random.Generator) -> np.ndarray:
         rows, parts = drawn(self.chances, count, random)

@@ -15,7 +15,7 @@ from pdajax._priors.families import Family, Normal, Student
 from pdajax._priors.likelihood import Likelihood
 from pdajax._priors.unimodal import Unimodal
 
-FINE_BINS = 16_384  # with so many, they lose less of the rows' variance than a million rows could show
+ROWS_PER_BIN, BINS = 16, (1024, 16_384)  # so many bins lose less of the rows' variance than the rows could show
 
 
 class Sample(NamedTuple):
@@ -54,7 +54,7 @@ class Sample(NamedTuple):
         rows, weights = distinct(self.rows, self.weights)
         if self.family is None or len(weights) <= FEW_ROWS or (peaks := self.family.peaks(rows)).centres.ndim > 1:
             return rows, weights
-        return binned(rows, weights, peaks, FINE_BINS)[:2]
+        return binned(rows, weights, peaks, int(np.clip(len(weights) / ROWS_PER_BIN, *BINS)))[:2]
 
 
 def _row_shapes(rows: PyTree) -> PyTree:

@@ -23,7 +23,7 @@ from pdajax._priors.tempering import Table
 NULL_ROWS = 1 / 3  # the rows to this power, for each dimension, are imagined to be null: so its share errs high
 REST = 0.2  # of a reference's mass off the null, that is not on its symmetric law
 PILOT = 1.0  # the temperature at which that law is fitted
-NEGLIGIBLE = 1e-4  # rows, that a component is expected to hold
+NEGLIGIBLE = 3e-3  # rows, that a component is expected to hold
 UNKNOWN = 1e-6  # of a row's width: the error in an atom's place
 TRIED = 1024  # rows, for their usual width; and draws, for the values of a finite domain
 

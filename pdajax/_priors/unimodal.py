@@ -75,7 +75,7 @@ class Unimodal(Family):
     mode: float
 
     @property
-    def log_likelihood(self) -> Any:  # type: ignore[override]
+    def log_likelihood(self) -> Any:
         return jax.tree_util.Partial(_log_likelihood, np.float64(self.mode))
 
     def peaks(self, rows: Rows) -> Peaks:
