@@ -23,6 +23,7 @@ from pdajax._priors.tempering import Table
 NULL_ROWS = 1 / 3  # the rows to this power, for each dimension, are imagined to be null: so its share errs high
 REST = 0.2  # of a reference's mass off the null, that is not on its symmetric law
 PILOT = 1.0  # the temperature at which that law is fitted
+ALIKE = 0.99  # Hellinger's affinity of two laws of rows, as when effects of 0.7 errors are added to one
 NEGLIGIBLE = 3e-3  # rows, that a component is expected to hold
 UNKNOWN = 1e-6  # of a row's width: the error in an atom's place
 TRIED = 1024  # rows, for their usual width; and draws, for the values of a finite domain
@@ -76,6 +77,14 @@ def _on_values(likelihood: Likelihood, rows: PyTree, weights: np.ndarray, null: 
     return Priors(Atoms(values, masses), None, None if null is None else float(masses @ (values == null).all(axis=1)))
 
 
+def _rounded_to(null: np.ndarray, masses: np.ndarray, table: Table) -> np.ndarray:
+    """With the mass of each component whose rows are nearly like the null's moved to that."""
+    roots = np.sqrt(table.likelihoods * (table.weights / (table.likelihoods @ masses))[:, None])
+    sizes = np.linalg.norm(roots, axis=0)
+    is_alike = roots @ null @ roots > ALIKE * sizes * (sizes @ null)
+    return ~is_alike * masses + (is_alike @ masses) * null
+
+
 def smooth_priors(likelihood: Likelihood, sample: Sample) -> Priors:
     (rows, weights), null = sample.summary(), sample.null
     if not likelihood.space.dimension:
@@ -100,7 +109,7 @@ def smooth_priors(likelihood: Likelihood, sample: Sample) -> Priors:
     if null is None:
         return Priors(with_tails(plain), wide)
     imagined = Table(np.r_[table.likelihoods, [parts.on("null")]], np.r_[weights, len(null) * total**NULL_ROWS])
-    sparse = towards(parts.on("null", "about null"), plain, imagined)
+    sparse = towards(parts.on("null", "about null"), _rounded_to(parts.on("null"), plain, table), imagined)
     columns = zip(each_number(likelihood, rows), null[:, None], strict=True) if len(null) > 1 else ()
     numbers = tuple(_of_one_number(column, weights, value) for column, value in columns)
     return Priors(with_tails(sparse), wide, float(sparse @ parts.on("null")), numbers)
