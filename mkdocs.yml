@@ -50,6 +50,7 @@ nav:
       - Devices and machines: devices.md
       - A solver of your own: examples.md
   - Reference:
+      - Glossary: glossary.md
       - The method: method.md
       - API: api.md
       - Config keys: config.md

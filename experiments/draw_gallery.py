@@ -112,7 +112,7 @@ def draw_capacity(ax: Axes) -> None:
                 linewidths=0,
                 label=label,
             )
-    ax.set(xlabel="peak limit", ylabel="best inputs, by mass")
+    ax.set(xlabel="limit on the input's size", ylabel="best inputs (a dot's area is its chance)")
 
 
 def draw_max_entropy(ax: Axes) -> None:

@@ -1,4 +1,4 @@
-"""Empirical Bayes: the most likely prior behind many noisy estimates, of any shape, and each one's posterior.
+"""Empirical Bayes: the most likely prior behind many noisy estimates (the NPMLE), and each one's posterior.
 
 Every function takes lists, arrays or pandas columns, matches rows by position, and works in float64. `weights` say how
 many times each row counts.

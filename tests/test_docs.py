@@ -37,9 +37,12 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 @pages_with("python")
-def test_python(page):
-    """The examples assert their own results. A page's blocks run in order."""
+def test_python(page, capsys):
+    """The examples assert their own results, or show what they print. A page's blocks run in order."""
     exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {"__name__": __name__})
+    printed = capsys.readouterr().out
+    for _, shown in re.findall(r"^```python\n([^`]*)```\n\n```text\n([^`]*)```", page.read_text("utf-8"), re.M):
+        assert shown in printed
 
 
 EXAMPLES = {name: found for name in pdajax.__all__ if (found := example_of(getattr(pdajax, name)))}

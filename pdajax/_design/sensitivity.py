@@ -48,7 +48,8 @@ def draw(found: list[Panel], support: PyTree, weights: np.ndarray, ax: Any) -> A
     for one, panel, places in zip(np.ravel(ax), found, columns_of(support, "x").values(), strict=True):
         one.axhline(0, color="0.7", linewidth=1)
         one.plot(panel.places.T, panel.heights.T, "." if panel.is_discrete else "-", color="C0", linewidth=1)
-        one.scatter(places, 0 * places, 20 + 200 * weights, "C1", zorder=3)
+        one.scatter(places, 0 * places, 20 + 200 * weights, "C1", zorder=3, label="the design's points, by share")
         one.set_xlabel(panel.name, parse_math=False)
-    np.ravel(ax)[0].set_ylabel("sensitivity")
+    np.ravel(ax)[0].set_ylabel("sensitivity: the gain from runs there")
+    np.ravel(ax)[0].legend(fontsize="small")
     return ax

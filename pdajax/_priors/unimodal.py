@@ -31,9 +31,9 @@ def _student_tail(z: Array, freedom: Array, log_peak: Array) -> Array:
     """Its logarithm. In `u² = ν·log(1 + z²/ν)` the density is the normal's times a slow factor."""
     start = jnp.sqrt(freedom * jnp.log1p(z**2 / freedom))
     half = FALL / (jnp.sqrt(start**2 + 2 * FALL) + start)
-    steps = half * (1 + NODES[:, None])
-    v = (start + steps) ** 2 / freedom
-    total = SHARES @ (jnp.exp(-steps * (start + steps / 2)) * jnp.sqrt(v / -jnp.expm1(-v)))
+    steps = jnp.outer(1 + NODES, half)
+    v = (start[None] + steps) ** 2 / freedom
+    total = SHARES @ (jnp.exp(-steps * (start[None] + steps / 2)) * jnp.sqrt(v / -jnp.expm1(-v)))
     beyond = log_peak - start**2 / 2 + jnp.log(half * total)
     return jnp.where(z < 0, jnp.log1p(-jnp.exp(beyond)), beyond)
 
