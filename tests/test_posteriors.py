@@ -172,6 +172,7 @@ def test_an_interval_reaches_a_wall_that_many_true_values_lie_on():
     assert (lower["rate"][counts == 0] == 0).all() and np.mean(truth["rate"] <= upper["rate"]) > 0.93
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("family", "law"),
     [("normal", "10% N(0, 9)"), ("normal", "N(0, 0.09)"), ("normal", "N(±2, 0.25)"), ("poisson", "20% at 3")],

@@ -11,6 +11,7 @@ import numpy as np
 
 from pdajax._base.arrays import Array, either, fori_loop, while_loop, with_rows
 from pdajax._exchange.pool import Pool, Pooled
+from pdajax._exchange.weighing import ROUNDINGS
 
 MOST_PROGRAMS = 64
 SHARES = 1.0, 0.5, 0.1, 1e-3  # of the way from the best masses to a program's, at which the next tangents are taken
@@ -78,7 +79,7 @@ def by_cutting_planes(program: Pooled, pool: Pool, tolerance: Array, is_wanted: 
     xp, at, count, kernels = program.xp, pool.at, program.count, program.kernels
     features, costs, units = pool.columns[:, :count], pool.columns[:, -1], xp.where(at.spans > 0, at.spans, 1)
     limited = (pool.columns[:, count:-1] - at.means[None]).T / units[:, None]
-    limited = xp.concatenate([limited, -limited])
+    limited, precision = xp.concatenate([limited, -limited]), max(FEASIBLE, ROUNDINGS * program.eps)
     ends = xp.concatenate([(program.upper - at.means) / units, (at.means - program.lower) / units])
 
     def with_tangent(index: Array, now: _Planes) -> _Planes:
@@ -87,7 +88,7 @@ def by_cutting_planes(program: Pooled, pool: Pool, tolerance: Array, is_wanted: 
         mean, row = weights @ features, now.programs * len(SHARES) + index
         risk, (slopes, below) = kernels.loss(mean, None)[0], kernels.tangent(mean)
         energy = risk + weights @ costs
-        is_better = (energy < now.energy) & (limited @ weights <= ends + FEASIBLE).all()
+        is_better = (energy < now.energy) & (limited @ weights <= ends + precision).all()
         return now._replace(
             best=either(xp, is_better, now.best._replace(weights=weights), now.best),
             energy=xp.where(is_better, energy, now.energy),
@@ -106,7 +107,7 @@ def by_cutting_planes(program: Pooled, pool: Pool, tolerance: Array, is_wanted: 
         return now._replace(best=best, bound=bound, aim=aim, programs=now.programs + 1)
 
     def goes_on(now: _Planes) -> Array:
-        return is_wanted & (now.energy - now.bound > tolerance + FEASIBLE * at.size) & (now.programs < MOST_PROGRAMS)
+        return is_wanted & (now.energy - now.bound > tolerance + precision * at.size) & (now.programs < MOST_PROGRAMS)
 
     far, levels = at.size + np.inf, xp.full(MOST_PROGRAMS * len(SHARES), np.nan, costs.dtype)
     none = Averaged(at.weights, at.multipliers, pool.slopes[:count], -far)

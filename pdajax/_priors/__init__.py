@@ -1,1 +1,1 @@
-"""The parts of `pdajax.empirical_bayes`: users' columns, the families, a fit on few or binned rows, and posteriors."""
+"""The parts of `pdajax.empirical_bayes`: the families, the most likely prior, the smooth ones, and posteriors."""

@@ -105,8 +105,7 @@ def shaped_as(name: str, given: PyTree, like: PyTree) -> np.ndarray:
     """As a flat row for each of those that `like` stacks. One value may stand for every row, and a number for all."""
     given = as_arrays(name, given)
     try:
-        return flatten(
-            jax.tree.map(lambda one, model: np.broadcast_to(one, model.shape), jax.tree.broadcast(given, like), like)
-        ).astype(float)
+        each = jax.tree.broadcast(given, like)
+        return flatten(jax.tree.map(lambda one, model: np.broadcast_to(one, model.shape).astype(float), each, like))
     except ValueError:
         raise ValueError(f"{name} must be one number, or fit the shape {jax.tree.map(np.shape, like)}.") from None

@@ -83,13 +83,8 @@ class Posterior:
             return unflatten(figures, self._likelihood.atoms)
 
     def _flat(self, name: str, given: PyTree) -> np.ndarray:
-        count = len(self._weights)
         with on_host():
-            flat = shaped_as(
-                name,
-                given,
-                jax.tree.map(lambda a: np.broadcast_to(a[0], (count, *a.shape[1:])), self._likelihood.atoms),
-            )
+            flat = shaped_as(name, given, take(self._likelihood.atoms, np.zeros(len(self._weights), int)))
         if np.isnan(flat).any():
             raise ValueError(f"{name} is missing in row {np.isnan(flat).any(axis=1).argmax()}.")
         return flat
