@@ -109,7 +109,12 @@ def cost_by_dimension(path: Path) -> None:
         ax.annotate(
             f"{spent:.1f} s" if proof.closed else "not closed", (size, proof.boxes), (7, -3), textcoords="offset points"
         )
-    ax.set(xlabel="parameters of a neuron", ylabel="boxes to prove the energy within 1%", xticks=range(1, 6), xlim=(0.7, 5.9))
+    ax.set(
+        xlabel="parameters of a neuron",
+        ylabel="boxes to prove the energy within 1%",
+        xticks=range(1, 6),
+        xlim=(0.7, 5.9),
+    )
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=90)
 

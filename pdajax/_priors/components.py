@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from pdajax._base.trees import PyTree, flatten
+from pdajax._base.trees import PyTree, flatten, take
 from pdajax._priors.histogram import Histograms
 from pdajax._priors.likelihood import Likelihood
 from pdajax._priors.normals import Normals
@@ -88,6 +88,16 @@ def _integrable(likelihood: Likelihood, laws: Normals, widest: float, ranges: np
     return Histograms.of(laws, ranges, walls, widest)
 
 
+def _with_midpoints(rows: _Rows, atoms: np.ndarray, widths: np.ndarray, masses: np.ndarray) -> list[np.ndarray]:
+    """Atoms that stand for a continuous law lie some errors apart, and its mass lies between them too."""
+    apart = rows.lengths(atoms[:, None] - atoms)
+    # Two are neighbours if no third is nearer to their midpoint than they are (Gabriel's graph).
+    is_pair = (apart[:, None] ** 2 + apart[None] ** 2).min(axis=2) >= apart**2 * (1 - 1e-9)
+    first, second = np.nonzero(np.triu(is_pair, 1))
+    first, second = take((first, second), np.argsort(apart[first, second])[: len(atoms)])
+    return [np.r_[part, (part[first] + part[second]) / 2] for part in (atoms, widths, masses)]
+
+
 def _about_atoms(likelihood: Likelihood, rows: _Rows, widest: float) -> Normals:
     """Each atom is made as wide as its rows can hide, and then ever wider. The masses are the atoms', shared out."""
     counts = rows.weights @ rows.chances
@@ -99,6 +109,7 @@ def _about_atoms(likelihood: Likelihood, rows: _Rows, widest: float) -> Normals:
     widened = masses[:, None] * np.exp(logs - rows.logs[:, None]).reshape(-1, *tried.shape)
     costs = -np.tensordot(rows.weights, np.log(1 - chances[..., None] + widened), 1)
     narrowest = np.where(costs <= HIDDEN * atoms.shape[1], tried, tried[:, :1]).max(axis=1)
+    atoms, narrowest, masses = _with_midpoints(rows, atoms, narrowest, masses)
 
     levels = np.round(np.log2(narrowest))[:, None] + np.arange(DOUBLINGS)
     is_kept = (2**levels <= widest) | (levels == levels[:, :1])
