@@ -125,6 +125,14 @@ class NormalLaws:
         return self.space.project(points.reshape(-1, points.shape[2])).reshape(points.shape)
 
 
+def _weighed(points: np.ndarray, logs: np.ndarray) -> Updated:
+    """The total and the moments of points on the last axis, whose weights have these logarithms."""
+    totals = logsumexp(logs, axis=-1)
+    shares, offsets = np.nan_to_num(np.exp(logs - totals[..., None])), points - points[..., -1:]
+    offsets -= (shift := (shares * offsets).sum(axis=-1))[..., None]
+    return Updated(totals, points[..., -1] + shift, np.einsum("i...s,j...s->ij...", shares * offsets, offsets))
+
+
 def _quantile(chances: np.ndarray, means: np.ndarray, deviations: np.ndarray, level: np.ndarray) -> np.ndarray:
     """Of one number, whose atoms are all at one value. Newton's method on the normal deviate, within a bracket."""
     atom = np.where(deviations == 0, means, -np.inf).max(axis=1)
@@ -204,13 +212,17 @@ class Normals(Prior):
         own, other = (_log_density(nodes - mean, spread + fixed) for mean, spread, _ in laws)
         points = likelihood.space.project(nodes.reshape(width, -1).T)
         logs = likelihood.logs(points.reshape(nodes.shape[1], -1, width), rows).reshape(own.shape)
-        logs -= np.logaddexp(np.log(OWN_NODES), np.log(BLOCK - OWN_NODES) + other - own)
-        totals = logsumexp(logs, axis=-1)
-        shares, points = np.nan_to_num(np.exp(logs - totals[..., None])), points.T.reshape(nodes.shape)
-        offsets = points - points[..., -1:]
-        offsets -= (shift := (shares * offsets).sum(axis=-1))[..., None]
-        found = np.einsum("i...s,j...s->ij...", shares * offsets, offsets)
-        return Updated(totals, points[..., -1] + shift, found + CLOSE**2 * covariances)  # only an atom has no spread
+        proposed = np.logaddexp(np.log(OWN_NODES) + own, np.log(BLOCK - OWN_NODES) + other)
+        found = _weighed(points.T.reshape(nodes.shape), logs + own - proposed)
+        # The nodes' error is much the same for every row, so it would add up. Laplace's posterior shows what it is.
+        known = _weighed(nodes, _log_density(nodes - means[..., None], covariances[..., None] + fixed) - proposed)
+        exact, seen, spread = (np.einsum("ii...->i...", c) for c in (covariances, known.covariances, found.covariances))
+        stretch, shrink = (np.sqrt(np.divide(top, seen, np.ones_like(seen), where=seen > 0)) for top in (exact, spread))
+        return Updated(
+            found.logs - known.logs,
+            found.means + shrink * (means - known.means),
+            stretch[:, None] * found.covariances * stretch + CLOSE**2 * covariances,  # only an atom has no spread
+        )
 
     def table(self, likelihood: Likelihood, rows: PyTree) -> np.ndarray:
         """Each row's log-likelihood under each component."""
