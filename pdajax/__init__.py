@@ -7,13 +7,13 @@ from pdajax import datasets, design, domains, empirical_bayes, losses, neurons, 
 from pdajax._base.status import ConvergenceWarning, Status
 from pdajax._bounds.certificate import certify
 from pdajax._bounds.energy_bound import certify_energy
+from pdajax._bounds.proof import prove
 from pdajax._diagnostics.atoms import atoms
 from pdajax._diagnostics.diagnose import diagnose
 from pdajax._diagnostics.discrepancy import kernel_gradient_discrepancy
 from pdajax._diagnostics.energy import energy, predict
 from pdajax._diagnostics.objective import estimate_objective
 from pdajax._diagnostics.variation import first_variation
-from pdajax._driver.proof import prove
 from pdajax._driver.solve import resume, solve
 from pdajax._io import aliases as _aliases
 from pdajax._io.checkpoint import load, save

@@ -13,12 +13,12 @@ from pdajax._base.limits import RUNS
 from pdajax._base.status import ConvergenceWarning
 from pdajax._base.tables import columns_of, table
 from pdajax._base.trees import PyTree, length, take
+from pdajax._bounds.proof import MOST_BOXES, proved_run
 from pdajax._design import sensitivity
 from pdajax._design.experiment import Experiment, as_points, stated
 from pdajax._design.rounding import whole_runs
 from pdajax._design.support import with_few_points
 from pdajax._driver.exactly import Run
-from pdajax._driver.proof import MOST_BOXES, proved_run
 from pdajax._exchange.choice import on_host
 from pdajax._objectives.constraint import Constraint
 

@@ -15,7 +15,7 @@ import numpy as np
 from pdajax._base.checks import as_arrays, as_scalar, check_switch
 from pdajax._base.tables import columns_of, table
 from pdajax._base.trees import PyTree, length, row_size, take
-from pdajax._driver.proof import MOST_BOXES, proved_run
+from pdajax._bounds.proof import MOST_BOXES, proved_run
 from pdajax._exchange.choice import on_host
 from pdajax._priors import figure, fitting
 from pdajax._priors.columns import any_rows, labels_of, row_weights

@@ -13,12 +13,12 @@ from pdajax._base.checks import as_arrays, as_scalar, check_count
 from pdajax._base.compile import float64_on_cpu
 from pdajax._base.limits import GRID_POINTS, NEWTON_OUTPUTS, NUMBERS
 from pdajax._base.trees import PyTree
+from pdajax._bounds.quadrature.gibbs import Figures, gibbs, optimum, prior
+from pdajax._bounds.quadrature.grid import Grid, make_grid
+from pdajax._bounds.quadrature.risks import OnExamples, Risk, on_pairs
 from pdajax._geometry.space import Space
 from pdajax._objectives.prepare import offers_of, prepare
 from pdajax._objectives.statement import Statement
-from pdajax._quadrature.gibbs import Figures, gibbs, optimum, prior
-from pdajax._quadrature.grid import Grid, make_grid
-from pdajax._quadrature.risks import OnExamples, Risk, on_pairs
 
 __all__ = ["Exact", "pda", "solve"]
 

@@ -3,19 +3,16 @@
 import functools
 import importlib
 import os
+from unittest import mock
 
 import jax
 import pytest
-from jax._src import compiler  # XLA's flags would hold for the whole process
 
 os.environ["MPLBACKEND"] = "Agg"
 os.environ["SCIPY_ARRAY_API"] = "1"  # or scikit-learn skips one of its checks
 jax.config.update("jax_num_cpu_devices", 4)
 
-OPTIMISED = {"xla_cpu_parallel_codegen_split_count": 1}
-if jax.__version__.startswith("0.10."):  # later ones have only the emitters that are slower to compile
-    OPTIMISED["xla_cpu_use_fusion_emitters"] = False
-QUICK = OPTIMISED | {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+QUICKER_EMITTERS = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 
 
 def pytest_addoption(parser):
@@ -24,7 +21,15 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "heavy: computes for longer than it compiles, so its code is optimised")
-    config.addinivalue_line("markers", "as_users: compiles afresh with XLA's defaults, as users' programs do")
+    config.addinivalue_line("markers", "as_users: left to `test_as_users`, whose process has XLA's defaults")
+    if jax.__version__.startswith("0.10.") and not config.option.as_users_compile:  # later ones lack these emitters
+        with mock.patch.dict(os.environ, XLA_FLAGS=f"{os.environ.get('XLA_FLAGS', '')} {QUICKER_EMITTERS}"):
+            jax.numpy.ones(1) + 1  # XLA reads its flags once, so subprocesses needn't inherit them
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.option.as_users_compile:
+        items[:] = [item for item in items if not item.get_closest_marker("as_users")]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,18 +42,10 @@ def compilation_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def quick_compiling(request, monkeypatch):
-    """Most tests are nearly all compiling. This cuts that to a fifth, for code that runs five times slower."""
-    if request.config.option.as_users_compile:
-        return
-    if request.node.get_closest_marker("as_users"):
-        return jax.clear_caches()
-    usual, settings = compiler.get_compile_options, OPTIMISED if request.node.get_closest_marker("heavy") else QUICK
-
-    def quick(*arguments, env_options_overrides=None, **options):
-        return usual(*arguments, env_options_overrides=(env_options_overrides or {}) | settings, **options)
-
-    monkeypatch.setattr(compiler, "get_compile_options", quick)
+def quick_compiling(request):
+    """Most tests are nearly all compiling. JAX's own switch halves that, for code that runs five times slower."""
+    is_optimised = request.config.option.as_users_compile or request.node.get_closest_marker("heavy")
+    jax.config.update("jax_disable_most_optimizations", not is_optimised)
 
 
 @pytest.fixture

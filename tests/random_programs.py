@@ -12,8 +12,8 @@ import numpy as np
 from jax import lax
 from jax.scipy import special
 
-from pdajax._intervals import interval
-from pdajax._intervals.program import Program
+from pdajax._bounds.intervals import interval
+from pdajax._bounds.intervals.program import Program
 
 SIZE, BOXES, POINTS, LENGTH = 3, 48, 8, 14  # numbers in each value; boxes; points in each; operations in a program
 MATRIX = np.array([[0.3, -1.7, 1], [0, 2.1, 0], [1e-3, 1e3, -1]])

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import pdajax
 import tasks
@@ -43,6 +44,11 @@ ROWS = [
     Row(True, 1e-2, 1e-2, 0.45562579, 0.43504679, 2.903949, -0.846049, (0.931449, -0.435193)),
 ]
 PROBLEM, LIKE = PLANAR = ROWS[0].task
+
+
+def may_end(status):
+    """For a test that stops a run early, or breaks it. Any other warning of a failed run fails the test."""
+    return pytest.mark.filterwarnings(f"ignore:{status}:pdajax.ConvergenceWarning")
 
 
 def start(problem=PROBLEM, count=1024, like=LIKE):

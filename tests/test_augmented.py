@@ -12,8 +12,8 @@ import pdajax
 import tasks
 from pdajax import MFLD, PDA, AugmentedPDA, Status
 from pdajax._objectives.prepare import objective_of, prepare
-from pdajax._solvers.augmented.softening import Softening, sketch
-from support import ERRORS, KEY, PLANAR, PROBLEM, ROWS, assert_mean, assert_optimal, start
+from pdajax._solvers.augmented.preconditioning import Softening, sketch
+from support import ERRORS, KEY, PLANAR, PROBLEM, ROWS, assert_mean, assert_optimal, may_end, start
 
 pytestmark = pytest.mark.usefixtures("strict")
 
@@ -32,8 +32,8 @@ def test_the_sketch_is_unbiased_and_softens_as_the_formula_says():
     kernel = slopes.T @ slopes / 16 * (x @ x.T)
     assert_mean(np.einsum("ksi,ksj->kij", sketches[..., :4], sketches[..., :4]), kernel[:4, :4] / 32)
 
-    y, bend = np.asarray(sketches[0]), special.expit(z) * special.expit(-z)
-    expected = np.linalg.solve(np.eye(32) + np.asarray(bend)[:, None] * (y.T @ y) * weights[None] / 0.01, x[:, 0])
+    y, curvature = np.asarray(sketches[0]), special.expit(z) * special.expit(-z)
+    expected = np.linalg.solve(np.eye(32) + np.asarray(curvature)[:, None] * (y.T @ y) * weights[None] / 0.01, x[:, 0])
     np.testing.assert_allclose(Softening.of(objective, sketches[0], z, 0.01, 0.0)(x[:, 0]), expected, atol=1e-4)
 
 
@@ -76,6 +76,7 @@ def log_loss(z, _):
 
 @pytest.mark.parametrize(("solver", "steps"), [(AugmentedPDA(), 60), (MFLD(birth_death=True), 60), (MFLD(), 60)])
 @pytest.mark.heavy
+@may_end("NOT_MIXED")
 def test_two_distant_wells_get_their_shares(solver, steps):
     random = np.random.default_rng(0)
     samples = np.r_[random.normal(-1.5, 0.5, 60), random.normal(1.5, 0.5, 140)]
@@ -121,6 +122,7 @@ def test_a_tolerance_stops_each_member_of_a_sweep_where_it_would_alone():
         np.testing.assert_allclose(alone.trace["risk"], swept.trace["risk"][member], rtol=1e-2)
 
 
+@may_end("NOT_CONVERGED")
 def test_a_tolerance_does_not_stop_a_run_that_only_crawls():
     crawling = MFLD(sampler=pdajax.Langevin(step_size=1e-5))
     assert tasks.run(PLANAR, crawling, 20, KEY, 64, tolerance=0.01).state.step == 20

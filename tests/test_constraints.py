@@ -13,7 +13,7 @@ from gallery.capacity import minus_information
 from gallery.capacity import state as channel
 from pdajax import MFLD, ConicDescent, Constraint, Status
 from pdajax.domains import Box
-from support import KEY, PROBLEM, assert_mean, start
+from support import KEY, PROBLEM, assert_mean, may_end, start
 
 
 def equal(function, value):
@@ -61,6 +61,7 @@ def test_multipliers_are_the_rates_at_which_the_optimum_falls(float64):
 
 
 @pytest.mark.heavy
+@may_end("NOT_CONVERGED")
 def test_what_cannot_be_met_is_named(float64):
     with pytest.warns(
         pdajax.ConvergenceWarning, match=r"INFEASIBLE.*At fault: constraints\[0\] at entries \[0, 1\]\.$"

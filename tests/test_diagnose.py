@@ -1,5 +1,6 @@
 """The status of particles whose distance from the optimum is known in closed form, and the laws that it obeys."""
 
+import warnings
 from dataclasses import replace
 
 import jax
@@ -11,10 +12,10 @@ from scipy import stats
 
 import pdajax
 from pdajax import Status
-from pdajax._diagnostics.status import MOST_NOISE, MOST_ROWS, TOLERANCE
-from pdajax._diagnostics.thinning import FEW
+from pdajax._diagnostics.sample import FEW, MOST_ROWS
+from pdajax._diagnostics.status import MOST_NOISE, TOLERANCE
 from pdajax.domains import Box, Sphere, Torus
-from support import assert_mean, judged, white
+from support import KEY, PROBLEM, assert_mean, judged, may_end, start, white
 
 COUNT = 256
 
@@ -217,6 +218,7 @@ def pole(a, b):
     return -1e-2 * jnp.log(jnp.abs(a - b)).sum()
 
 
+@may_end("NOT_MIXED")
 def test_charges_in_a_high_well():
     """Each well holds its charges for good, so the run keeps the shares that it starts with."""
     problem = pdajax.Interaction(
@@ -300,3 +302,46 @@ def test_bad_input_is_named():
         judged(None, np.zeros((8, 4)))
     with pytest.raises(ValueError, match="can't take one of the particles"):
         judged(problem, np.zeros((8, 3)))
+
+
+def stuck_ridge(random, rows=200, count=COUNT):
+    problem, mean, spread, _ = ridge(*table(random, rows))
+    return problem, mean + 0.1 + spread * white(random, 4, count)
+
+
+def stuck_mixture(random):
+    rows = np.repeat([-3.0, 3.0], [10, 30])
+    return pdajax.Mixture(log_likelihood=lambda mean, x: -((x - mean[0]) ** 2) / 2, data=rows), 3 + in_wells(
+        random, 0
+    ) / 9
+
+
+def too_cold_in_domains(random):
+    domain = {"angle": Torus(period=2 * np.pi), "axis": Sphere(), "level": Box(lower=0, upper=1)}
+    return pdajax.Functional(energy=Partial(pulled, 2.0), lambda2=1.0, domain=domain), gibbs_draws(random, 50)
+
+
+FORMS = {
+    "ridge": stuck_ridge,
+    "sampled and thinned": lambda random: stuck_ridge(random, 2 * MOST_ROWS, 4 * FEW),
+    "wells": lambda random: (with_wells(random, loss_in_units), in_wells(random, 0.5)),
+    "births": stuck_mixture,
+    "domains": too_cold_in_domains,
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_the_host_and_a_trace_give_one_verdict(name):
+    """They make the same draws, so only rounding parts their descents."""
+    problem, particles = FORMS[name](np.random.default_rng(0))
+    particles = jax.tree.map(np.float32, particles)
+    host, traced = pdajax.diagnose(problem, particles), jax.jit(Partial(pdajax.diagnose, problem))(particles)
+    assert host.status == traced.status != Status.OK
+    np.testing.assert_allclose(jax.tree.leaves(host), jax.tree.leaves(traced), rtol=0.01, atol=0.01 * host.scale)
+
+
+def test_a_run_that_skips_the_search_for_wells_has_the_status_of_the_whole():
+    for steps, expected in (1, Status.NOT_CONVERGED), (60, Status.OK):
+        with warnings.catch_warnings(action="ignore", category=pdajax.ConvergenceWarning):
+            solution = pdajax.solve(PROBLEM, pdajax.MFLD(), 9 * start(count=64), num_steps=steps, key=KEY)
+        assert solution.status == pdajax.diagnose(PROBLEM, solution).status == expected

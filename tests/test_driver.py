@@ -15,7 +15,7 @@ import pytest
 import pdajax
 from pdajax import MFLD, PDA, AugmentedPDA, KineticLangevin, Status
 from pdajax._base import compile as _compile
-from support import ERRORS, KEY, LIKE, PROBLEM, compilations, short_run, start
+from support import ERRORS, KEY, LIKE, PROBLEM, compilations, may_end, short_run, start
 
 X, Y = PROBLEM.data
 
@@ -140,6 +140,7 @@ class Still(NamedTuple):
 
 
 @pytest.mark.parametrize(("steps", "status"), [(1, Status.NOT_CONVERGED), (400, Status.OK)])
+@may_end("NOT_CONVERGED")
 def test_a_users_solver_with_a_dual_gets_our_status(steps, status):
     ours = pdajax.solve(PROBLEM, PDA(), start(count=64), num_steps=steps, key=KEY)
     assert short_run(solver=Still(ours.state.dual), particles=ours.particles).status == ours.status == status

@@ -11,15 +11,15 @@ import common
 from pdajax import plot
 from support import ROOT
 
-CLAIMS = {  # what even a quick run must show
+CLAIMS = {  # what even a quick run must show: the guarantee's rates of 1/T, 1/√M and cost^(−1/3)
     "adaptivity": lambda found: found["PDA"]["cosines"][0] > found["NTK regime"]["cosines"][0],
     "circles": lambda found: all(0.2552 < run["energy"] < np.log(2) for run in found.values()),
-    "outer_rate": lambda found: all(run["slope"] < 0 for run in found.values()),
-    "particles": lambda found: found["slope"] < 0,
+    "outer_rate": lambda found: all(run["slope"] < -1 for run in found.values()),
+    "particles": lambda found: abs(found["slope"] + 1 / 2) < 0.25,  # four standard errors, with eight seeds
     "samplers": lambda found: (
         max(found["Langevin"]["bias_per_cent"].values()) > max(found["KineticLangevin"]["bias_per_cent"].values())
     ),
-    "total_cost": lambda found: found["warm start, default sampler"]["slope"] < 0,
+    "total_cost": lambda found: found["warm start, default sampler"]["slope"] < -1 / 3,
 }
 
 

@@ -13,7 +13,7 @@ from jax.tree_util import Partial
 
 import pdajax
 from pdajax import MFLD, Status
-from support import KEY, PROBLEM, assert_mean, short_run, start
+from support import KEY, PROBLEM, assert_mean, may_end, short_run, start
 
 X, Y = (jnp.asarray(rows, jnp.float32) for rows in PROBLEM.data)
 START = start(count=64)
@@ -88,6 +88,7 @@ def test_a_users_own_energy_keeps_its_name():
 
 
 @pytest.mark.parametrize("kind", [MFLD, pdajax.AugmentedPDA])
+@may_end("NOT_CONVERGED")
 def test_annealing_sets_the_temperature(kind):
     """With no loss, the variance is the temperature over 2λ₁."""
     problem = replace(PROBLEM, loss=lambda z, y: 0 * z)

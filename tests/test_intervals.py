@@ -11,9 +11,9 @@ from jax import lax
 from jax.scipy import special
 
 import random_programs
-from pdajax._intervals import functions, interval
-from pdajax._intervals.equations import rule_for
-from pdajax._intervals.program import Program, Unsupported
+from pdajax._bounds.intervals import functions, interval
+from pdajax._bounds.intervals.equations import rule_for
+from pdajax._bounds.intervals.program import Program, Unsupported
 
 pytestmark = pytest.mark.usefixtures("float64")
 

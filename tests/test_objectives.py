@@ -12,7 +12,7 @@ from scipy import stats
 
 import pdajax
 from pdajax import Functional, Interaction, Mixture, Status
-from support import KEY, LIKE, PROBLEM, assert_mean, start
+from support import KEY, LIKE, PROBLEM, assert_mean, may_end, start
 
 X, Y = PROBLEM.data
 COUNT = 256
@@ -40,6 +40,7 @@ def run(problem, solver=None, particles=None, num_steps=100):
 
 
 @pytest.mark.parametrize("name", ["Interaction", "Functional"])
+@may_end("NOT_CONVERGED")
 def test_a_quadratic_kernel_has_a_gaussian_optimum(name):
     solution = run(OBJECTIVES[name], particles=start(count=COUNT) + 5)
     assert solution.status == Status.OK

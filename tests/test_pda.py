@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 import pdajax
 import tasks
 from pdajax import PDA
-from support import KEY, PLANAR, PROBLEM, ROWS, assert_mean, assert_optimal, published_pda, start
+from support import KEY, PLANAR, PROBLEM, ROWS, assert_mean, assert_optimal, may_end, published_pda, start
 
 pytestmark = pytest.mark.usefixtures("strict")
 LINEAR = pdajax.neurons.Simple(activation=lambda a: a)
@@ -101,6 +101,7 @@ def test_frees_trapped_particles():
 
 
 @pytest.mark.heavy
+@may_end("NOT_CONVERGED")
 def test_leading_the_dual_damps_the_noise():
     """An explicit offset turns the lead off. Neighbouring steps are alike, so compare means of long stretches."""
     led = tasks.run(tasks.friedman(), pdajax.PDA(), 1500, KEY, 128)
@@ -110,6 +111,7 @@ def test_leading_the_dual_damps_the_noise():
     assert gains.mean() > 4 * gains.std(ddof=1) / 10**0.5
 
 
+@may_end("NOT_CONVERGED")
 def test_schedules_count_from_one_without_the_offset():
     sampler = pdajax.Langevin(step_size=lambda t: 0.01 / t, num_steps=2)
     trace = tasks.run(PLANAR, pdajax.PDA(offset=50, sampler=sampler, repeats=lambda t: t**2), 3, KEY, 8).trace

@@ -78,12 +78,27 @@ def test_a_likelihood_of_ones_own_gives_the_normal_family_s_posterior_of_vectors
         lambda mean, row: -(((row[0] - mean) / row[1]) ** 2).sum() / 2, rows.columns, like=[0.0, 0.0], null=0
     ).posterior()
     known = empirical_bayes.normal(*rows.columns).posterior()
-    # Sixty-four nodes give each component's moments to a few hundredths.
     np.testing.assert_allclose(
-        [own.mean, own.std, *own.interval()], [known.mean, known.std, *known.interval()], atol=0.1
+        [own.mean, own.std, *own.interval()], [known.mean, known.std, *known.interval()], atol=1e-6
     )
     assert [ax.get_title() for ax in empirical_bayes.normal(*rows.columns).plot()] == ["Prior", "Shrinkage"]
     plt.close()
+
+
+def logistic_noise(mean, x):
+    return -2 * jax.numpy.logaddexp((x - mean) / 2, (mean - x) / 2).sum()
+
+
+def test_a_posterior_of_vectors_under_other_noise_is_that_of_a_grid():
+    random = np.random.default_rng(0)
+    x = random.normal(0, 2, (100, 2)) + random.logistic(size=(100, 2))
+    fit = empirical_bayes.fit(logistic_noise, x, like=[0.0, 0.0])
+    grid = np.stack(np.meshgrid(*[np.linspace(-15, 15, 241)] * 2), axis=-1).reshape(-1, 2)
+    logs = stats.logistic.logpdf(x[:20, None] - grid).sum(axis=2) + np.log(fit._smooth.main.density(grid))
+    mean = (chances := special.softmax(logs, axis=1)) @ grid
+    std, posterior = np.sqrt(chances @ grid**2 - mean**2), fit.posterior(x[:20])
+    # The mean of 64 independent nodes would have a standard error of an eighth of a deviation. No row is off by that.
+    np.testing.assert_array_less(np.abs([posterior.mean - mean, posterior.std - std]) / std, 1 / 8)
 
 
 def test_every_value_of_a_finite_domain_stays_possible():

@@ -12,7 +12,7 @@ import pdajax
 from gallery import capacity
 from pdajax import ConicDescent, Constraint
 from pdajax.domains import Box, Finite, Simplex, Sphere, Torus
-from support import KEY, ROWS
+from support import KEY, ROWS, may_end
 
 WELL = 0.6180339
 
@@ -69,6 +69,7 @@ def with_a_hidden_well(theta):
     return (theta + 0.5) ** 2 - 2 * jnp.exp(-(((theta - WELL) / 1e-4) ** 2))
 
 
+@may_end("NOT_CONVERGED")
 def test_a_well_that_the_search_misses_is_found_and_put_back(float64):
     problem = pdajax.Moments(features=with_a_hidden_well, loss=same, domain=Box(lower=-50, upper=50))
     solution, lowest = (

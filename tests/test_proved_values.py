@@ -7,7 +7,7 @@ import pytest
 from jax.scipy import special
 
 import pdajax
-from pdajax._intervals.program import Program
+from pdajax._bounds.intervals.program import Program
 from pdajax.domains import Box
 
 pytestmark = pytest.mark.usefixtures("float64")

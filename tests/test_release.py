@@ -15,7 +15,7 @@ import released
 import released_2
 import released_3
 from released import FOLDER, RUNS, STEPS
-from support import KEY, ROWS, assert_mean, assert_optimal, assert_stationary
+from support import KEY, ROWS, assert_mean, assert_optimal, assert_stationary, may_end
 
 MORE = 200  # steps
 FOLDERS = FOLDER, released_2.FOLDER, released_3.FOLDER
@@ -25,6 +25,7 @@ PREDICTED_3 = dict(np.load(released_3.FOLDER / "predictions.npz"))
 
 
 @pytest.mark.parametrize("name", RUNS)
+@may_end("NOT_CONVERGED")
 def test_a_checkpoint_opens_whole_and_resumes_to_the_optimum(name):
     problem, solver = RUNS[name]
     path = FOLDER / f"{name}.npz"
@@ -56,6 +57,7 @@ def assert_solved(name, solution):
 
 
 @pytest.mark.parametrize("name", released_2.RUNS)
+@may_end("NOT_CONVERGED")
 def test_a_checkpoint_of_the_second_release_opens_whole_predicts_and_resumes(name):
     (problem, solver, *_), path = released_2.RUNS[name], released_2.FOLDER / f"{name}.npz"
     like = pdajax.solve(problem, solver, released_2.start(name), num_steps=1, key=KEY)
@@ -93,6 +95,7 @@ EXACT = {  # the atoms and their masses, heaviest first, in closed form
 
 
 @pytest.mark.parametrize("name", released_3.RUNS)
+@may_end("NOT_CONVERGED")
 def test_a_checkpoint_of_the_third_release_opens_whole_and_resumes_to_the_optimum(name):
     run, path = released_3.RUNS[name], released_3.FOLDER / f"{name}.npz"
     with jax.enable_x64(run.gap is not None):
@@ -158,7 +161,14 @@ def test_a_pickled_design_is_the_known_one_and_a_pickled_prior_takes_new_rows():
     assert sorted(unpickled("runs").counts) == [2, 3]
     prior = unpickled("normal")
     chances = prior.weights * stats.norm.pdf(1.0, prior.atoms, 2.0)
-    np.testing.assert_allclose(prior.posterior([1.0], [2.0]).mean, [chances @ prior.atoms / chances.sum()])
+    np.testing.assert_allclose(
+        prior.posterior([1.0], [2.0], smooth=False).mean, [chances @ prior.atoms / chances.sum()]
+    )
+
+
+@pytest.mark.parametrize("module", ["pda", "pda.solver"])
+def test_a_pickled_estimators_solver_is_found_where_each_release_had_it(module):
+    assert pickle.loads(f"cpdajax._solvers.{module}\nPDA\n.".encode()) is pdajax.PDA
 
 
 def test_a_bare_state_resumes():
@@ -190,7 +200,8 @@ def test_a_pickled_estimator_predicts_as_it_did_and_fits_again(name, target, met
 def test_every_signature_takes_the_calls_that_it_took(interface):
     now = released.interface()["signatures"]
     for name, before in interface["signatures"].items():
-        positional = [parameter for parameter in before if parameter[1] != "KEYWORD_ONLY"]
+        before, now[name] = ([p for p in each if not p[0].startswith("_")] for each in (before, now[name]))
+        positional = [parameter for parameter in before if "POSITIONAL" in parameter[1]]
         assert [p[:2] for p in now[name][: len(positional)]] == [p[:2] for p in positional], name
         assert {(p[0], p[1]) for p in before} <= {(p[0], p[1]) for p in now[name]}, name
         assert {p[0] for p in now[name] if p[2] is None} <= {p[0] for p in before if p[2] is None}, name

@@ -9,7 +9,7 @@ from scipy import integrate, stats
 import pdajax
 from pdajax import MALA, KineticLangevin, Langevin, Status
 from pdajax._base.random import normal_like, threefry
-from support import KEY, assert_mean
+from support import KEY, assert_mean, may_end
 
 pytestmark = pytest.mark.usefixtures("strict")
 COUNT = 20_000
@@ -56,6 +56,7 @@ def test_the_automatic_step_sees_a_kink(sampler):
     assert_mean(draws**2, moment(2) / moment(0))
 
 
+@may_end("DIVERGED")
 def test_mala_hides_no_nan():
     problem = potential(lambda theta, x: jnp.sqrt(theta + 1))
     solution = pdajax.solve(

@@ -22,7 +22,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 import pdajax
 from pdajax._tabular.encoding import encode
 from pdajax.sklearn import MeanFieldClassifier, MeanFieldRegressor
-from support import compilations
+from support import compilations, may_end
 
 
 @pytest.mark.as_users
@@ -143,6 +143,7 @@ def test_a_missing_target_is_named(kind, y):
 
 
 @pytest.mark.parametrize(("kind", "y"), [(MeanFieldRegressor, Y), (MeanFieldClassifier, Y > 4)])
+@may_end("NOT_CONVERGED")
 def test_whole_weights_equal_repeated_rows(kind, y):
     """Gradient descent has no noise, and starts from the same particles, so only rounding tells the fits apart."""
     weights, solver = np.arange(40) % 5 * 2, pdajax.GradientDescent(step_size=0.01)
@@ -239,6 +240,7 @@ def test_several_targets_each_in_its_own_unit():
 
 
 @pytest.mark.parametrize("class_weight", ["balanced", {True: 3}], ids=str)
+@may_end("NOT_CONVERGED")
 def test_class_weights_are_scikit_learns_sample_weights(class_weight):
     model = MeanFieldClassifier(
         solver=pdajax.GradientDescent(step_size=0.01), num_steps=20, num_particles=16, random_state=0

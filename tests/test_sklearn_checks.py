@@ -9,6 +9,7 @@ from pdajax._tabular import encoding
 from pdajax._tabular.encoding import encode
 from pdajax._tabular.model import Model
 from pdajax.sklearn import MeanFieldClassifier, MeanFieldRegressor
+from support import may_end
 
 CANNOT_PASS = {
     "check_sample_weight_equivalence_on_dense_data": "It asks two fits to agree to 1e-7. The solver works in float32, "
@@ -43,5 +44,6 @@ def one_shape(request, monkeypatch):
     [MeanFieldRegressor(num_steps=20, num_particles=16), MeanFieldClassifier(num_steps=20, num_particles=16)],
     expected_failed_checks=lambda _: CANNOT_PASS,
 )
+@may_end("NOT_MIXED")
 def test_check(estimator, check):
     check(estimator)

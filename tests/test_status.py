@@ -13,7 +13,7 @@ import tasks
 from pdajax import MFLD, PDA, ConvergenceWarning, GradientDescent, KineticLangevin, Langevin, Status
 from pdajax._base.status import explain
 from pdajax._driver.advice import advice_for
-from support import KEY, PROBLEM, ROWS, short_run, start
+from support import KEY, PROBLEM, ROWS, may_end, short_run, start
 
 TEN = KineticLangevin(num_steps=10)
 CIRCLES, FRIEDMAN = 0.2552, 0.0074  # the lowest energies known
@@ -64,6 +64,7 @@ def test_a_run_has_not_converged_until_its_anneal_reaches_1():
         GradientDescent(step_size=1e9),
     ],
 )
+@may_end("DIVERGED")
 def test_a_huge_step_diverges_and_freezes(solver):
     with pytest.warns(ConvergenceWarning, match="DIVERGED.*smaller step_size") as caught:
         solution = short_run(solver=solver)
@@ -134,6 +135,7 @@ class UsersPDA:
         return Wrapped(state.particles, state.dual, state), info
 
 
+@may_end("NOT_CONVERGED")
 def test_a_users_solver_with_a_dual_is_judged_as_ours_is():
     solver = jax.tree_util.register_dataclass(UsersPDA)()
     for steps, expected in (1, Status.NOT_CONVERGED), (200, Status.OK):

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 import pdajax
 import tasks
 from pdajax import MFLD, AugmentedPDA, KineticLangevin, Langevin, Status
-from support import KEY, PROBLEM, assert_mean, short_run, start
+from support import KEY, PROBLEM, assert_mean, may_end, short_run, start
 
 SEEDS = range(5)
 RANDOM = np.random.default_rng(7)
@@ -82,6 +82,8 @@ def discrepancy(modes, points, lambda2):
 
 
 @pytest.mark.parametrize(("lambda2", "step"), [(0.01, 0.1), (1e-4, 0.5)], ids=["hot", "open"])
+@may_end("NOT_CONVERGED")
+@may_end("NOT_MIXED")
 def test_unconfined_particles_neither_overheat_nor_fly_off(lambda2, step):
     """Against Langevin's small fixed step, which has no momentum to do either."""
     random = np.random.default_rng(1)
@@ -109,6 +111,7 @@ def test_a_curvature_that_grows_from_nothing(lambda2, solver):
         assert energies[-1] < 1.02 * (2e-3 * np.linalg.norm(teacher) + 2 * lambda2)
 
 
+@may_end("DIVERGED")
 def test_a_given_step_is_taken_however_bad():
     solution = short_run(solver=MFLD(sampler=KineticLangevin(step_size=30.0)))
     assert solution.trace["step_size"][0] == 30 and solution.trace["grad_evals"][0] == 10  # with no probe

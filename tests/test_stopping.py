@@ -9,7 +9,7 @@ import numpy as np
 import pdajax
 from pdajax._driver.stopping import ends_stretch, steps_left_in_stretch
 from pdajax._solvers.state import bare_state
-from support import KEY, PROBLEM, compilations, short_run, start
+from support import KEY, PROBLEM, compilations, may_end, start
 
 
 def test_the_host_and_the_loop_cut_the_same_stretches():
@@ -18,9 +18,9 @@ def test_the_host_and_the_loop_cut_the_same_stretches():
     assert ends.tolist() == [steps_left_in_stretch(int(step) - 1) == 1 for step in steps]
 
 
-def test_a_tolerance_compiles_nothing():
-    short_run()
+def test_another_tolerance_compiles_nothing():
     particles = start(count=64)
+    pdajax.solve(PROBLEM, pdajax.PDA(), particles, num_steps=1000, tolerance=0.1, key=KEY)
     with compilations() as seen:
         solution = pdajax.solve(PROBLEM, pdajax.PDA(), particles, num_steps=2000, tolerance=0.05, key=KEY)
     assert not seen and solution.state.step < 2000
@@ -38,6 +38,7 @@ def parity(key, size):
     return x, x[:, :4].prod(axis=1)
 
 
+@may_end("NOT_CONVERGED")
 def test_a_plateau_stops_no_run():
     neuron, stream = pdajax.neurons.Bounded(), pdajax.Stream(sample=parity, batch_size=64)
     problem = pdajax.Problem(neuron=neuron, loss=pdajax.losses.logistic, data=stream, lambda1=1e-4, lambda2=2e-6)

@@ -49,7 +49,8 @@ def test_a_prior_follows_an_attribute():
 
     for model.shift in 0.0, 2.0:
         fit = pdajax.empirical_bayes.fit(log_likelihood, [2.9, 3.1])
-        np.testing.assert_allclose([*fit.atoms, *fit.posterior().mean], 3 - model.shift, atol=1e-6)
+        np.testing.assert_allclose([*fit.atoms, *fit.posterior(smooth=False).mean], 3 - model.shift, atol=1e-6)
+        np.testing.assert_allclose(fit.posterior().mean.mean(), 3 - model.shift, atol=1e-3)  # by symmetry
 
 
 def stated(kind, k):

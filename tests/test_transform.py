@@ -18,7 +18,7 @@ import pdajax
 from pdajax import MFLD, AugmentedPDA, Status
 from pdajax.optax import transform
 from support import KEY, LIKE, PROBLEM, assert_mean, short_run, start
-from test_opening import FEW, MANY, STREAM, X, Y
+from test_warm_up import FEW, MANY, STREAM, X, Y
 
 START = start(count=64)
 
@@ -53,7 +53,7 @@ class Shrinker:
         (pdajax.GradientDescent(step_size=0.5), PROBLEM),
         (Shrinker(), PROBLEM),
     ],
-    ids=["augmented", "opening", "stream", "pda", "efp", "descent", "a user's"],
+    ids=["augmented", "warm-up", "stream", "pda", "efp", "descent", "a user's"],
 )
 def test_takes_the_steps_of_solve(solver, problem):
     solution, (params, state) = short_run(problem, solver), trained(transform(solver, problem, key=KEY), START, 5)

@@ -15,8 +15,8 @@ import pdajax
 import tasks
 from benchmarks.measure import header, row
 from pdajax import quadrature
+from pdajax._bounds.quadrature.gibbs import gibbs
 from pdajax._objectives.prepare import composite_of, prepare
-from pdajax._quadrature.gibbs import gibbs
 from zoo import first, second, truth
 from zoo.parts import Case, cases
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from benchmarks.measure import header, row
 
-RELEASE = "697c7ed"
+RELEASE = "5be05f4"
 ROOT = Path(__file__).parents[2]
 PROBE = Path(__file__).with_name("first_probe.py")
 SOLVERS = "PDA", "MFLD", "AugmentedPDA", "ConicDescent"

@@ -5,7 +5,9 @@ a loop is Python's, and an array may change its length. Under a trace it can't, 
 the caller must give it no effect.
 """
 
-from collections.abc import Callable
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -13,12 +15,28 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 from jax import lax
+from threadpoolctl import ThreadpoolController
 
 from pdajax._base.trees import PyTree, length, only_if, per_row, select, take
 from pdajax._base.trees import namespace as namespace
 
 T = TypeVar("T")
 Array = Any  # NumPy's or JAX's
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextlib.contextmanager
+def like_jax() -> Iterator[None]:
+    """NumPy then warns of no NaN, and LAPACK gets one thread.
+
+    Its others spin as they wait, which made small solves 50 times slower on a busy CPU.
+    """
+    with np.errstate(all="ignore"), _thread_pools().limit(limits=1):
+        yield
 
 
 def special(array: Any) -> Any:
@@ -40,6 +58,22 @@ def fori_loop(xp: Any, count: int, step: Callable[[Any, T], T], state: T) -> T:
     for index in range(count):
         state = step(np.int32(index), state)
     return state
+
+
+def scan(xp: Any, step: Callable[[T, Any], tuple[T, Any]], state: T, rows: PyTree, *, reverse: bool = False) -> Any:
+    if xp is not np:
+        return lax.scan(step, state, rows, reverse=reverse)
+    order, results = slice(None, None, -1 if reverse else 1), []
+    for index in range(length(rows))[order]:
+        state, result = step(state, take(rows, index))
+        results.append(result)
+    return state, jax.tree.map(lambda *each: np.stack(each), *results[order])
+
+
+def branch(xp: Any, is_first: Any, first: Callable[[], T], second: Callable[[], T]) -> T:
+    if xp is not np:
+        return lax.cond(is_first, first, second)
+    return first() if is_first else second()
 
 
 def when(xp: Any, wanted: Any, change: Callable[[T], T], value: T) -> T:

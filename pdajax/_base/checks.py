@@ -51,9 +51,9 @@ def require(holds: Callable[..., Any], *values: Any, message: Callable[..., str]
             verdicts.append(jnp.all(holds(*values)))
         return
     with np.errstate(all="ignore"):
-        bad = ~np.atleast_1d(holds(*known))
-    if bad.any():
-        raise ValueError(message(int(np.argwhere(bad)[0, 0]), *known))
+        is_good = np.atleast_1d(holds(*known))
+    if not is_good.all():
+        raise ValueError(message(int(np.argwhere(~is_good)[0, 0]), *known))
 
 
 def cast(array: Any, dtype: Any) -> Any:

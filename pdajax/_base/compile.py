@@ -3,7 +3,6 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -80,6 +79,12 @@ def is_tracing(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((tree, jax.device_put(np.int32(0)))))
 
 
+def suits_host(tree: PyTree) -> bool:
+    """Whether it is neither traced nor on several devices, so that bookkeeping on it can be left to NumPy."""
+    arrays = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
+    return not is_tracing(tree) and all(len(array.sharding.device_set) == 1 for array in arrays)
+
+
 class compiled:
     """`jax.jit` for a function of positional pytrees and keyword-only static settings.
 
@@ -88,15 +93,15 @@ class compiled:
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+        self.function = function
         self._kept = functools.lru_cache(KEPT_PROGRAMS)(self._new_program)
 
     def _new_program(self, structure: Any, shapes: Any, settings: Any) -> Any:
         def run(*arguments: PyTree) -> PyTree:
             with arithmetic():
-                return _on_any_mesh(functools.partial(self._function, **dict(settings)), arguments)
+                return _on_any_mesh(functools.partial(self.function, **dict(settings)), arguments)
 
-        run.__name__ = self._function.__name__
+        run.__name__ = self.function.__name__
         # An argument that goes unused may be the only one that says which devices to use.
         return jax.jit(run, keep_unused=True)
 
@@ -107,16 +112,6 @@ class compiled:
 
     def __call__(self, *arguments: PyTree, **settings: Any) -> PyTree:
         return self.program(*arguments, **settings)(*arguments)
-
-    @contextlib.contextmanager
-    def meanwhile(self, *arguments: PyTree) -> Iterator[None]:
-        """Compile for these arguments on another thread, if their shapes are new, while the block runs on this one."""
-        known = self._kept.cache_info().misses
-        program = self.program(*arguments)
-        with ThreadPoolExecutor(1) as pool:
-            if self._kept.cache_info().misses > known:
-                pool.submit(program.lower(*arguments).compile)  # an error will come again from the call itself
-            yield
 
     def form(self, *arguments: PyTree) -> PyTree:
         """The shapes and dtypes of the results, from a trace that is kept."""

@@ -21,7 +21,10 @@ STATIC = {"static": True}
 
 def namespace(tree: PyTree) -> Any:
     """NumPy, unless any of its arrays is JAX's."""
-    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)) else np
+    for leaf in jax.tree.leaves(tree):
+        if type(leaf) is not np.ndarray and isinstance(leaf, jax.Array):  # the first test is far quicker
+            return jnp
+    return np
 
 
 def wrap_callables(config: object, *names: str) -> None:
@@ -127,12 +130,13 @@ def row_dots(a: Array, b: Array) -> Array:
 
 def rounding(*terms: Array) -> Array:
     """About the most that rounding adds to a sum of these terms, each itself a mean."""
-    return 4 * jnp.finfo(terms[0].dtype).eps * sum(map(jnp.abs, terms))
+    return 4 * jnp.finfo(terms[0].dtype).eps * sum(map(abs, terms))
 
 
 def quotient(a: Scalar, b: Array, otherwise: Scalar = 0.0) -> Array:
     """`a/b` where `b` is positive. It makes no NaN on the way, at which `checkify` would raise an alarm."""
-    return jnp.where(b > 0, a / jnp.where(b > 0, b, 1), otherwise)
+    xp = namespace((a, b, otherwise))
+    return xp.where(b > 0, a / xp.where(b > 0, b, 1), otherwise)
 
 
 def safe_sqrt(value: Scalar) -> Array:

@@ -88,7 +88,7 @@ def certify(problem: Statement, solution: Any, *, key: Array, num_steps: int = 1
         multipliers = needed_multipliers(solution, problem, "certify")
         if length(particles) < 4:
             raise ValueError(f"A standard error needs at least 4 particles, got {length(particles)}.")
-        dual, is_stale = getattr(state, "dual", None), getattr(state, "is_opening", False)
+        dual, is_stale = getattr(state, "dual", None), getattr(state, "is_warming_up", False)
         dual = None if dual is None else prepare_dual(problem, particles, dual)
         if dual is None or concrete(is_stale) is None or is_stale:
             own = own_dual(particles, problem, masses(weights, particles))
@@ -125,7 +125,7 @@ def _charge(constraints: Constraints, multipliers: Multipliers, means: Array) ->
     return jnp.stack([charge, sum(slope.std(ddof=1) for slope in slopes) / len(means) ** 0.5])
 
 
-class Means(NamedTuple):
+class ChainMeans(NamedTuple):
     """For each group of chains."""
 
     z: Array
@@ -142,14 +142,16 @@ def _memberships(count: int, size: int) -> np.ndarray:
 
 
 def _sample(
-    target: Target, look: Callable[[Array], Means], theta: Array, rounds: Array, key: Array
-) -> tuple[Array, Means, Means]:
+    target: Target, look: Callable[[Array], ChainMeans], theta: Array, rounds: Array, key: Array
+) -> tuple[Array, ChainMeans, ChainMeans]:
     """Run the chains for `2·rounds` rounds, and look at them after each of the second half.
 
     Returns their ends, the mean of the looks, and half the difference between the means of the later and earlier.
     """
 
-    def advance(index: Array, carry: tuple[Array, Chain, Means, Means]) -> tuple[Array, Chain, Means, Means]:
+    def advance(
+        index: Array, carry: tuple[Array, Chain, ChainMeans, ChainMeans]
+    ) -> tuple[Array, Chain, ChainMeans, ChainMeans]:
         theta, chain, mean, drift = carry
         moved = run(Careful(num_steps=ROUND), target, theta, chain, index, jax.random.fold_in(key, index + 1))
         seen, kept = look(moved.theta), (index >= rounds).astype(theta.dtype) / rounds.astype(theta.dtype)
@@ -204,12 +206,12 @@ def _certify(
     cooled = cool(objective, dual, target, size, rounds * ROUND // STAGE, key_for(seed, Purpose.RESTART))
     members = jnp.asarray(_memberships(len(theta), size), theta.dtype)
 
-    def look(chains: Array) -> Means:
+    def look(chains: Array) -> ChainMeans:
         def on_tile(tile: Composite, dual: Array) -> Array:
             return jnp.tensordot(members, tile.changes(chains, -dual), 1).swapaxes(0, 1)
 
         z = objective.map_tiles(on_tile, dual, objective.tile_rows(chains, changes=True)).swapaxes(0, 1)
-        return Means(
+        return ChainMeans(
             z,
             members @ target.evaluate(chains, key, None).value,
             members @ (constraints.at(chains) if constraints else chains[:, :0]),
@@ -221,7 +223,7 @@ def _certify(
     forgot = _forgot(look(chains).z[:-ISLANDS], own.z)
     # Where chains don't mix, an island that missed a well must count for less. Where they do, its weight is noise.
     log_weights = jnp.where(forgot, 0, cooled.log_mass)
-    islands = Means(*(_reweighed(values, jax.nn.softmax(log_weights)) for values in islands))
+    islands = ChainMeans(*(_reweighed(values, jax.nn.softmax(log_weights)) for values in islands))
     gap, stderr = debiased_gap(objective, tangent, islands.z)
     if constraints:
         gap, stderr = jnp.stack([gap, stderr]) + _charge(constraints, multipliers, islands.c)

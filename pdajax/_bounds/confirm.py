@@ -8,11 +8,11 @@ import numpy as np
 
 from pdajax._base.compile import float64_on_cpu
 from pdajax._base.trees import PyTree
+from pdajax._bounds.boxes.bounds import cold
+from pdajax._bounds.boxes.potential import exactly
+from pdajax._bounds.intervals.program import Unsupported
 from pdajax._geometry.domain import Uncovered
 from pdajax._geometry.space import Space
-from pdajax._intervals.program import Unsupported
-from pdajax._proofs.bounds import cold
-from pdajax._proofs.potential import exactly
 
 MOST_DIMENSIONS, MOST_PREDICTIONS = 3, 2_000
 MOST_WORK, MOST_BOXES = 5 * 10**7, 100_000  # values over all the boxes: a few seconds' worth

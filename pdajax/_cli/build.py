@@ -8,7 +8,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from pdajax._base.trees import PyTree, length
 from pdajax._cli.config import SAMPLERS, SOLVERS, Config, given
-from pdajax._cli.dataset import Dataset, Rows
+from pdajax._cli.dataset import Dataset, Part
 from pdajax._objectives import Problem
 
 
@@ -47,7 +47,7 @@ def keys_of(config: Config) -> jax.Array:
     return jax.random.split(jax.random.key(config.seed), 4)
 
 
-def make_problem(config: Config, dataset: Dataset, rows: Rows) -> tuple[Problem, PyTree]:
+def make_problem(config: Config, dataset: Dataset, rows: Part) -> tuple[Problem, PyTree]:
     """The problem, and its particles spread over as many devices as share them evenly."""
     model = config.model.resolved(len(dataset.train.y), dataset.targets)
     problem, particles = model.start(rows.x, rows.y, dataset.targets, keys_of(config)[0])

@@ -32,7 +32,7 @@ class Split(NamedTuple):
     num_rows: int  # of those rows, used or not
 
 
-class Rows(NamedTuple):
+class Part(NamedTuple):
     x: np.ndarray
     y: np.ndarray
 
@@ -50,8 +50,8 @@ class Encoding:
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset(Encoding):
-    train: Rows
-    test: Rows
+    train: Part
+    test: Part
     split: Split | None  # `None` for a run of release 0.1, which split its rows one by one
     sep: str | None
     decimal: str | None  # the file's mark, if it is known
@@ -185,9 +185,9 @@ def _encoded(
 ) -> Dataset:
     """`parts` are the training rows and the test rows of the parsed `table`."""
 
-    def rows(part: np.ndarray) -> Rows:
+    def rows(part: np.ndarray) -> Part:
         taken = _rows_of(table, (column["name"] for column in encoding.columns), part)
-        return Rows(encode(encoding.columns, taken), encoding.targets.encode(y[part]))
+        return Part(encode(encoding.columns, taken), encoding.targets.encode(y[part]))
 
     check_encoded_size(encoding.columns, sum(map(len, parts)))
     classes = abridged([repr(label[:40]) for label in encoding.classes])

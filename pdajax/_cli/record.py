@@ -24,7 +24,7 @@ FREE_KEYS = frozenset(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Record:
+class RunRecord:
     encoding: Encoding
     network: Model
     fingerprint: str  # of the encoded rows
@@ -41,10 +41,10 @@ def _settings(config: Config) -> dict[str, Any]:
     return {key: value for key, value in flat.items() if key not in FREE_KEYS}
 
 
-def begin(config: Config, dataset: Dataset) -> Record:
+def begin(config: Config, dataset: Dataset) -> RunRecord:
     encoding = Encoding(**{entry.name: getattr(dataset, entry.name) for entry in fields(Encoding)})
     identity = json.dumps([asdict(encoding), _settings(config), dataset.fingerprint])
-    return Record(
+    return RunRecord(
         encoding=encoding,
         network=config.model,
         fingerprint=dataset.fingerprint,
@@ -55,7 +55,7 @@ def begin(config: Config, dataset: Dataset) -> Record:
     )
 
 
-def write(folder: Path, record: Record) -> None:
+def write(folder: Path, record: RunRecord) -> None:
     entries = asdict(record)
     files.write_json(folder / files.MODEL, {"format": FORMAT, **entries.pop("encoding"), **entries})
 
@@ -113,7 +113,7 @@ def require(folder: Path) -> None:
         raise ValueError(f"{folder} is not the folder of a run: it has no {files.MODEL}.")
 
 
-def read(folder: Path, config: Config) -> Record:
+def read(folder: Path, config: Config) -> RunRecord:
     path = folder / files.MODEL
     try:
         entries = _entries(folder)
@@ -124,13 +124,13 @@ def read(folder: Path, config: Config) -> Record:
             entries |= {"targets": Targets(**entries["targets"]), "network": parse(Model, network, "model.")}
             entries["encoding"] = Encoding(**{entry.name: entries[entry.name] for entry in fields(Encoding)})
             _check_types(entries["encoding"])
-            return Record(**{entry.name: entries[entry.name] for entry in fields(Record)})
+            return RunRecord(**{entry.name: entries[entry.name] for entry in fields(RunRecord)})
     except files.DAMAGE as error:
         raise ValueError(f"{path} is damaged: {error!r}") from None
     raise ValueError(f"{path} has format version {version}, newer than this release's {FORMAT}: upgrade pdajax.")
 
 
-def refuse_edits(record: Record, config: Config, path: Path) -> None:
+def refuse_edits(record: RunRecord, config: Config, path: Path) -> None:
     """A run that went on under other settings would be neither the old run nor a new one."""
 
     def shown(value: Any) -> str:

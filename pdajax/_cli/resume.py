@@ -7,7 +7,7 @@ from pdajax._cli import folder as files
 from pdajax._cli import record as records
 from pdajax._cli.config import Config, absolute, read
 from pdajax._cli.dataset import Dataset, Split, reload_dataset
-from pdajax._cli.record import Record
+from pdajax._cli.record import RunRecord
 
 
 def _find_data(folder: Path, named: str | None) -> Path:
@@ -22,7 +22,7 @@ def _find_data(folder: Path, named: str | None) -> Path:
     raise ValueError(f"The run's data are no longer at {paths[0]}. Say where they are, with --data.")
 
 
-def reopen(folder: Path, data_file: Path | None) -> tuple[Config, Dataset, Record]:
+def reopen(folder: Path, data_file: Path | None) -> tuple[Config, Dataset, RunRecord]:
     """The run as it began, on the very same rows."""
     config = read(folder / files.CONFIG)
     record = records.read(folder, config)

@@ -18,7 +18,7 @@ from pdajax._cli.build import keys_of, make_problem, make_solver, with_values
 from pdajax._cli.config import Config, Sweep, given, read, to_toml, with_options
 from pdajax._cli.dataset import Dataset, load_dataset
 from pdajax._cli.interrupt import on_signal
-from pdajax._cli.record import Record
+from pdajax._cli.record import RunRecord
 from pdajax._cli.report import report
 from pdajax._cli.resume import reopen
 from pdajax._cli.terminal import say, warn
@@ -72,7 +72,7 @@ def _with_data(config: Config, path: Path | None) -> Config:
 
 
 @contextlib.contextmanager
-def _begun(options: argparse.Namespace) -> Iterator[tuple[Config, Dataset, Record, Path]]:
+def _begun(options: argparse.Namespace) -> Iterator[tuple[Config, Dataset, RunRecord, Path]]:
     path = options.config or (None if options.file else DEFAULT)
     config = read(path) if path else Config()
     config = _with_data(replace(config, data=with_options(config.data, options)), path)
@@ -94,7 +94,7 @@ def _begun(options: argparse.Namespace) -> Iterator[tuple[Config, Dataset, Recor
 
 
 @contextlib.contextmanager
-def _resumed(options: argparse.Namespace) -> Iterator[tuple[Config, Dataset, Record, Path]]:
+def _resumed(options: argparse.Namespace) -> Iterator[tuple[Config, Dataset, RunRecord, Path]]:
     folder = options.resume
     if any(value is not None for name, value in vars(options).items() if name not in ("command", "resume", "file")):
         raise ValueError(f"--resume takes its settings from {folder / files.CONFIG}, and no other argument but --data.")
@@ -118,7 +118,7 @@ def _check_saved(folder: Path, stamp: str) -> None:
         files.load_stamped(folder / files.CHECKPOINT, stamp)
 
 
-def _fit(config: Config, dataset: Dataset, record: Record, folder: Path) -> int:
+def _fit(config: Config, dataset: Dataset, record: RunRecord, folder: Path) -> int:
     winner = None
     if given(config.sweep):
         winner = sweep.best_member(config, dataset, folder, record.stamp)

@@ -16,12 +16,12 @@ from pdajax._base.status import is_frozen
 from pdajax._cli import folder as files
 from pdajax._cli.build import keys_of, make_problem, make_solver, with_values
 from pdajax._cli.config import Config, given
-from pdajax._cli.dataset import Dataset, Rows
+from pdajax._cli.dataset import Dataset, Part
 from pdajax._cli.table import to_csv
 from pdajax._driver.loop import TRACE_ENTRIES
 from pdajax._objectives.tiles import TILE_ENTRIES
 from pdajax._solvers import offset
-from pdajax._solvers.augmented import softening
+from pdajax._solvers.augmented import preconditioning
 from pdajax._tabular.model import score
 
 
@@ -38,7 +38,7 @@ def chunk_size(config: Config, dataset: Dataset, count: int) -> int:
     entries += 32 * particles * (features + outputs) + 8 * rows * outputs
     entries += 2 * min(rows, offset.ROWS) * offset.DRAWS * outputs  # to measure the offset
     if config.solver.name == "augmented":
-        entries += 3 * rows * outputs * min(config.solver.rank or softening.RANK, particles)  # its sketch
+        entries += 3 * rows * outputs * min(config.solver.rank or preconditioning.RANK, particles)  # its sketch
     entries += TRACE_ENTRIES * config.num_steps
     chunks = -(-count // max(config.memory_mb * 2**20 // (4 * entries), 1))
     return -(-count // chunks)
@@ -61,9 +61,9 @@ def _saved_scores(config: Config, path: Path, stamp: str) -> np.ndarray:
 def _scores(config: Config, dataset: Dataset, path: Path, stamp: str) -> np.ndarray:
     """For each member: its validation score, validation risk and status. Each chunk is saved as it ends."""
     parts = dataset.validation_split(config.data.validation_fraction, config.seed)
-    fit, held = (Rows(dataset.train.x[rows], dataset.train.y[rows]) for rows in parts)
+    fit, held = (Part(dataset.train.x[rows], dataset.train.y[rows]) for rows in parts)
 
-    def run(values: dict[str, Any], fit: Rows, held: Rows) -> jax.Array:
+    def run(values: dict[str, Any], fit: Part, held: Part) -> jax.Array:
         member = with_values(config, values)
         problem, particles = make_problem(member, dataset, fit)
         solution = pdajax.solve(problem, make_solver(member), particles, key=keys_of(config)[1], **_length(config))

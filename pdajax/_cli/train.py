@@ -47,7 +47,7 @@ def last_figures(dataset: Dataset, problem: pdajax.Problem, solution: pdajax.Sol
     scored = functools.partial(score, dataset.targets, problem.neuron, solution.particles)
     if len(dataset.test.y) > WATCHED:
         last["test_score"], last["test_risk"] = scored(*dataset.test)
-    if solution.state.is_opening:
+    if solution.state.is_warming_up:
         last["risk"] = scored(*dataset.train)[1]
     return last | {"energy": last["risk"] + float(problem.lambda1) * last["regularizer"]}
 

@@ -6,11 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 
 from pdajax._base.checks import validating
-from pdajax._base.compile import compiled
 from pdajax._base.status import is_frozen
 from pdajax._diagnostics.held import Held, held, multipliers_of, takes_sweeps
-from pdajax._diagnostics.snapshot import as_state, verdict
-from pdajax._diagnostics.status import Diagnosis
+from pdajax._diagnostics.status import Diagnosis, as_state, verdict
 from pdajax._objectives.particles import masses
 from pdajax._objectives.prepare import prepare, prepare_dual
 from pdajax._objectives.statement import Statement
@@ -18,8 +16,6 @@ from pdajax._solvers.memories import ConicMemory
 from pdajax._solvers.solution import Solution
 from pdajax._solvers.solver import marked
 from pdajax._solvers.state import State
-
-_verdict = compiled(verdict)
 
 
 @takes_sweeps
@@ -55,7 +51,7 @@ def diagnose(problem: Statement, solution: Any) -> Diagnosis:
     state = replace(state, multipliers=multipliers_of(solution, problem))
     if isinstance(solution, Solution):  # the state of a user's solver doesn't say that it froze
         state = replace(state, status=jnp.where(is_frozen(solution.status), solution.status, state.status))
-    return _verdict(marked(state, is_valid()), problem)
+    return verdict(marked(state, is_valid()), problem)
 
 
 def _judged_state(problem: Statement, given: Held) -> State:

@@ -8,14 +8,15 @@ The exchange method's multipliers are such a `d` themselves.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
-from pdajax._base.trees import only_if
+from pdajax._base.arrays import Array, when
+from pdajax._diagnostics.sample import Sample, kernel, verdict_key
 from pdajax._exchange.region import column_lengths, region_of
 from pdajax._exchange.rounds import CARRIED
 from pdajax._exchange.search import MOST_STARTS, search
 from pdajax._exchange.stiffness import stiffest, stiffness
-from pdajax._objectives.lagrangian import Constraints, Multipliers
+from pdajax._objectives.lagrangian import Constraints, Means, Multipliers
 from pdajax._objectives.objective import Objective
 
 LENIENCE = 2.25  # times the heat: the multipliers jitter too, and a solver must mend a miss before it is blamed
@@ -29,44 +30,57 @@ class Feasibility(NamedTuple):
     at_fault: Array  # the entries that no distribution can meet together; none, if some may
 
 
+@kernel
 def judging(
-    objective: Objective, theta: Array, masses: Array, own: Multipliers | None, is_weighed: bool, key: Array
+    objective: Objective, theta: Array, masses: Array, own: Multipliers | None, is_weighed: Array
 ) -> Multipliers:
     """Stiff constraints would stall the status's short descents, but without multipliers only stiffness holds them."""
     if own is None:
-        return stiffest(objective, theta, masses, None, key)
-    rho = stiffness(objective, theta, masses, 1.0, key)
-    is_softer = (jnp.diag(own.stiffness) <= jnp.diag(rho)).all() & (not is_weighed)
+        return stiffest(objective, theta, masses, None, verdict_key(jnp, 4))
+    rho = stiffness(objective, theta, masses, 1.0, verdict_key(jnp, 4))
+    is_softer = (jnp.diag(own.stiffness) <= jnp.diag(rho)).all() & ~is_weighed
     return own._replace(stiffness=jnp.where(is_softer, own.stiffness, rho))
 
 
+@kernel
+def _missed(
+    objective: Objective, theta: Array, masses: Array, own: Multipliers | None, trifle: Array
+) -> tuple[Means, Array]:
+    constraints = Constraints(objective)
+    is_missed = constraints.beyond_chance(theta, masses, own, LENIENCE * objective.lambda2, trifle)
+    return constraints.means(theta, masses), is_missed
+
+
+@kernel
+def _lowest_along(objective: Objective, theta: Array, masses: Array, way: Array, mean: Array) -> Array:
+    """The least `d·(c(θ) − E c)` that a search finds."""
+    linear, space = Constraints(objective).under(lambda other: way @ (other - mean)), objective.space
+    region, carried = (
+        region_of(space, column_lengths(space, theta, masses)),
+        jnp.resize(theta, (CARRIED, theta.shape[1])),
+    )
+    return search(linear, region, theta, masses, carried, MOST_STARTS, verdict_key(jnp, 5)).excess.min()
+
+
 def feasibility(
-    objective: Objective,
+    sample: Sample,
     theta: Array,
     masses: Array,
     own: Multipliers | None,
     held: Multipliers,
     is_weighed: bool,
     trifle: Array,
-    key: Array,
 ) -> Feasibility:
     """Multipliers that come of a weighing have no stiffness of their own."""
-    own = held if is_weighed else own
-    rho = (own or held).stiffness
-    constraints = Constraints(objective)
-    means, is_met = (
-        constraints.means(theta, masses),
-        ~constraints.beyond_chance(theta, masses, own, LENIENCE * objective.lambda2, trifle).any(),
-    )
+    xp, own = sample.xp, held if is_weighed else own
+    rho, (means, is_missed) = (own or held).stiffness, sample.call(_missed, theta, masses, own, trifle)
 
     def blamed(_: Array) -> Array:
-        way, space = held.values if is_weighed else rho @ means.miss, objective.space
-        missed, linear = way @ means.miss, constraints.under(lambda mean: way @ (mean - means.mean))
-        region = region_of(space, column_lengths(space, theta, masses))
-        carried = jnp.resize(theta, (CARRIED, theta.shape[1]))
-        lowest = search(linear, region, theta, masses, carried, MOST_STARTS, key).excess.min()
-        is_impossible = (missed + lowest > CLEAR * missed + jnp.abs(way) @ means.rounding) & (lowest < jnp.inf)
-        parts = way**2 / jnp.diag(rho)
+        way = held.values if is_weighed else rho @ means.miss
+        missed, lowest = way @ means.miss, sample.call(_lowest_along, theta, masses, way, means.mean)
+        is_impossible = (missed + lowest > CLEAR * missed + xp.abs(way) @ means.rounding) & (lowest < np.inf)
+        parts = way**2 / xp.diag(rho)
         return is_impossible & (parts > MINOR * parts.max())
 
-    return Feasibility(is_met, jnp.abs(means.miss).max(), only_if(~is_met, blamed, jnp.zeros(len(rho), bool)))
+    at_fault = when(xp, is_missed.any(), blamed, xp.zeros(len(rho), bool))
+    return Feasibility(~is_missed.any(), xp.abs(means.miss).max(), at_fault)

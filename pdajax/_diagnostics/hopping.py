@@ -15,6 +15,7 @@ from jax.scipy.special import log_ndtr, xlogy
 
 from pdajax._base.random import normal_like
 from pdajax._diagnostics.heat import by_chance
+from pdajax._diagnostics.sample import kernel, verdict_key
 from pdajax._objectives.objective import Objective
 
 PARTS = np.r_[0, 4.0 ** -np.arange(5)]  # α
@@ -43,7 +44,8 @@ def _gain(objective: Objective, theta: Array, heights: Array, is_own: Array, in_
     return jnp.where(jnp.isnan(gains), 0, gains).max()
 
 
-def gain_by_hopping(objective: Objective, theta: Array, key: Array) -> Array:
+@kernel
+def gain_by_hopping(objective: Objective, theta: Array) -> Array:
     """The most for any one leaf. With no temperature, the scouts look for better values."""
     choices, potential = objective.space.choices, objective.first_variation(theta)
     if choices.changes > MOST_CHANGES:
@@ -54,7 +56,7 @@ def gain_by_hopping(objective: Objective, theta: Array, key: Array) -> Array:
         return potential(changed)[0], jnp.all(changed == theta, axis=1)
 
     heights, is_own = lax.map(after, jnp.arange(choices.changes))
-    leaves = choices.owners[None] == np.arange(len(choices))[:, None]
+    key, leaves = verdict_key(jnp, 6), choices.owners[None] == np.arange(len(choices))[:, None]
     gains = lax.map(lambda in_leaf: _gain(objective, theta, heights.T, is_own.T, in_leaf, key), leaves)
-    chance = jnp.stack([by_chance(objective, len(theta), count - 1) for count in choices.counts])
+    chance = jnp.stack([by_chance(objective.lambda2, len(theta), count - 1) for count in choices.counts])
     return jnp.where(objective.lambda2 > 0, (gains - chance).max(initial=0), 0)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdajax._base.trees import row_sums
+from pdajax._diagnostics.sample import kernel
 from pdajax._objectives.composite import Composite
 
 CHANCE = 10  # a chi-squared variable passes ten times its mean less than twice in a thousand
@@ -19,7 +20,7 @@ def _every(most: int, count: int) -> slice:
     return slice(None, None, -(-count // most))
 
 
-def prediction_variance(objective: Composite, theta: Array, z: Array, normal: Array) -> Array:
+def _prediction_variance(objective: Composite, theta: Array, z: Array, normal: Array) -> Array:
     """`Var h/M`, by the smaller of two estimates that both overstate it.
 
     One is the variance of `h` across the particles, though those in distant wells seldom change places. The other is
@@ -39,8 +40,9 @@ def prediction_variance(objective: Composite, theta: Array, z: Array, normal: Ar
     return jnp.fmin(few.outer.mean(across), few.outer.mean(shaken)) / len(theta)
 
 
+@kernel
 def particle_noise(
-    objective: Composite, z: Array, quenched: Array, variance: Array, dual: Array | None
+    objective: Composite, theta: Array, z: Array, quenched: Array, dual: Array | None, normal: Array
 ) -> tuple[Array, Array]:
     """The part of a quench's gain that noise explains, and the noise to report.
 
@@ -53,7 +55,7 @@ def particle_noise(
     """
     error, slopes = z - quenched, objective.outer.slopes(z)
     worth = objective.outer.mean((slopes - objective.outer.slopes(quenched)) * error)
-    expected = jnp.nan_to_num(variance / objective.outer.mean(error**2))
+    expected = jnp.nan_to_num(_prediction_variance(objective, theta, z, normal) / objective.outer.mean(error**2))
     fleeting = 1 if dual is None else jnp.nan_to_num(objective.outer.mean((slopes - dual) * error) / worth)
     share = jnp.clip(jnp.minimum(fleeting, CHANCE * expected), 0, 1)
     reported = jnp.maximum(share, jnp.minimum(expected, 1))

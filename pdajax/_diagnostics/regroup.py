@@ -15,15 +15,14 @@ from jax import Array, lax
 from jax.scipy.special import xlogy
 
 from pdajax._base.trees import row_dots
-from pdajax._diagnostics.cloud import ENTROPY_PRICE, ROUNDINGS
+from pdajax._diagnostics.descents import ENTROPY_PRICE, ROUNDINGS
+from pdajax._diagnostics.sample import kernel
 from pdajax._objectives.objective import Objective
 
 GROUPS = 12  # each costs one energy. With more wells than this, only some are compared
 TILTS = 0.05, 0.15, 0.45, 1.35, 4  # of a log share, for each standard deviation of height: from a little to all
 JITTER = 1e-3  # of the way back to where it was, so that no particle lands on another
-GOLDEN = (
-    math.sqrt(5) - 1
-) / 2  # its multiples spread evenly over [0, 1), so shares are met more closely than by chance
+GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly over [0, 1), so shares are met better than by chance
 
 
 class Groups(NamedTuple):
@@ -80,6 +79,7 @@ def _journeys(groups: Groups, wanted: Array) -> tuple[Array, Array]:
     return lots < chances, jnp.sum((lots / chances * room[-1])[:, None] >= room[None, :-1], axis=1)
 
 
+@kernel
 def gain_by_regrouping(objective: Objective, theta: Array, normal: Array) -> Array:
     """The most that tilting the groups' shares towards the low ones gains, less the entropy, for quenched particles."""
     groups, energy = _groups(theta), _energy(objective, theta)

@@ -20,7 +20,7 @@ from pdajax._base.random import Purpose, key_for
 from pdajax._base.status import Status, is_frozen
 from pdajax._base.traced import traced
 from pdajax._base.trees import PyTree, all_finite, choose, flatten
-from pdajax._diagnostics.snapshot import as_state
+from pdajax._diagnostics.status import as_state
 from pdajax._objectives.objective import mean_over
 from pdajax._objectives.prepare import objective_of, prepare, with_own_functions
 from pdajax._objectives.statement import Statement
@@ -46,6 +46,9 @@ class Ours:
     def on_host(self, stated: Statement, problem: Statement, particles: PyTree) -> Callable[[State], "Ours"] | None:
         ahead = self.solver._on_host(stated, problem, particles)
         return ahead and (lambda state: Ours(ahead(state)))
+
+    def lasts(self, state: State) -> Any:
+        return self.solver._lasts(state)
 
     def traced_for(self, state: Any) -> "Ours":
         return self
@@ -96,6 +99,9 @@ class Theirs:
 
     def on_host(self, stated: Statement, problem: Statement, particles: PyTree) -> None:
         """Its own step decides that."""
+
+    def lasts(self, state: State) -> bool:
+        return True
 
     def traced_for(self, state: Any) -> "Theirs":
         if not hasattr(state, "particles"):

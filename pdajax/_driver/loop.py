@@ -4,7 +4,6 @@ Under `jit`, `vmap` or `grad` it is one loop of `num_steps`. Otherwise the same 
 length is an argument: so Ctrl-C is heard, the bar needs no callback, and no other `num_steps` or `tolerance` compiles.
 """
 
-import contextlib
 import functools
 import inspect
 import math
@@ -25,12 +24,10 @@ from pdajax._base.status import Status, is_frozen
 from pdajax._base.traced import traced
 from pdajax._base.trees import STATIC, PyTree, only_if
 from pdajax._diagnostics.held import with_masses
-from pdajax._diagnostics.snapshot import verdict
 from pdajax._driver import progress
 from pdajax._driver.closing import is_closed
-from pdajax._driver.stopping import ends_stretch, is_level, is_settled, steps_left_in_stretch, watch
+from pdajax._driver.stopping import Lookout, steps_left_in_stretch, watch
 from pdajax._objectives.forms import result_form
-from pdajax._objectives.prepare import objective_of
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.solution import equal_masses
 from pdajax._solvers.state import State
@@ -38,7 +35,6 @@ from pdajax._solvers.state import State
 Metrics = Callable[..., dict[str, Any]]
 Trace = dict[str, Any]
 
-NO = np.False_
 BLOCK_SECONDS = 0.25  # long beside the cost of a call, and short to wait for
 BLOCK_STEPS, BLOCK_ENTRIES = 1024, 2**22  # the most rows, and numbers, in one block's trace
 TRACE_ENTRIES = 6  # in a row, before the user's metrics: the most that our solvers have, but for MALA's seventh
@@ -110,39 +106,19 @@ def _step(job: Job, state: State) -> tuple[State, Trace]:
     return watch(job.problem, state), derived | info | extra
 
 
-@compiled
-def look(state: State, problem: Statement, tolerance: Array, is_last: Array, is_draft: Array) -> tuple[Array, Array]:
-    """Whether the run has met its tolerance, and its status. That is worked out only if it may stop here."""
-    state, problem, tolerance = lax.stop_gradient((state, problem, tolerance))
-    is_live = ~is_frozen(state.status)
-    is_due = is_live & (tolerance > 0) & ends_stretch(state)
-    level = only_if(is_due, lambda _: is_level(objective_of(problem, state.particles), state, tolerance), False)
-
-    def judged(_: Any) -> tuple[Array, Array]:
-        diagnosis = verdict(state, problem)
-        return level & is_settled(diagnosis, tolerance), diagnosis.status
-
-    return only_if((level | (is_live & is_last)) & ~is_draft, judged, (level, state.status))
-
-
 def _last_status(state: State, job: Job) -> Array:
     """A run with a gap is `OK` if it has closed it, and only then."""
-    zero = np.zeros((), state.offset.dtype)
+    look = Lookout(job.problem, None)
     if job.gap is None:
-        return look(state, job.problem, zero, ~NO, NO)[1]
-    closed = is_closed(state, job.problem, job.gap)
-    if not is_tracing(closed) and closed:  # then the status isn't even compiled
-        return state.status
-    status = look(state, job.problem, zero, ~closed, NO)[1]
-    return jnp.where(
-        closed | is_frozen(status) | (status == Status.INFEASIBLE), status, jnp.int32(Status.NOT_CONVERGED)
-    )
+        return look(state, is_last=True)[1]
+    xp = jnp if is_tracing(state) else np
+    closed = xp.asarray(is_closed(state, job.problem, job.gap))
+    status = xp.asarray(look(state, is_last=~closed)[1])
+    is_final = closed | is_frozen(status) | (status == Status.INFEASIBLE)
+    return jax.device_put(xp.where(is_final, status, np.int32(Status.NOT_CONVERGED)))
 
 
-def _blank(job: Job, state: State, rows: int | None) -> Trace:
-    """A trace of so many rows, or of as many as suit a block."""
-    form = _step.eval_shape(job.stepping, state)[1]
-    rows = rows or min(max(BLOCK_ENTRIES // sum(entry.size for entry in jax.tree.leaves(form)), 1), BLOCK_STEPS)
+def _blank(form: Trace, rows: int) -> Trace:
     return jax.tree.map(lambda entry: jnp.zeros((rows, *entry.shape), entry.dtype), form)
 
 
@@ -157,7 +133,7 @@ def _whole(state: State, job: Job, *, num_steps: int, show: bool) -> tuple[State
     @functools.partial(jax.checkpoint, prevent_cse=False)  # a gradient then keeps one state a step, not every update
     def step(carry: tuple[State, Trace, Array]) -> tuple[State, Trace, Array]:
         state, row = _step(job.stepping, carry[0])
-        has_arrived = job.tolerance is not None and look(state, job.problem, job.tolerance, NO, NO)[0]
+        has_arrived = job.tolerance is not None and Lookout(job.problem, job.tolerance)(state)[0]
         return state, row, jnp.asarray(has_arrived if job.gap is None else is_closed(state, job.problem, job.gap))
 
     def body(index: Array, carry: Any) -> Any:
@@ -167,19 +143,26 @@ def _whole(state: State, job: Job, *, num_steps: int, show: bool) -> tuple[State
             progress.report(index + 1, num_steps, state.info["risk"])
         return (state, row, has_arrived), _written(carry[1], index, row)
 
-    trace = _blank(job, state, num_steps)
+    trace = _blank(_step.eval_shape(job.stepping, state)[1], num_steps)
     start = state, jax.tree.map(lambda rows: rows[0], trace), jnp.bool_(False)
     (state, _, _), trace = lax.fori_loop(0, num_steps, body, (start, trace))
     return replace(state, status=_last_status(state, job)), trace
 
 
 @compiled
-def _block(state: State, job: Job, count: Array) -> tuple[State, Trace]:
-    def body(index: Array, carry: tuple[State, Trace]) -> tuple[State, Trace]:
-        state, row = _step(job, carry[0])
-        return state, _written(carry[1], index, row)
+def _block(state: State, job: Job, most: Array) -> tuple[Array, State, Trace]:
+    """So many steps, or as many as its solver lasts for; and their number."""
 
-    return lax.fori_loop(0, count, body, (state, _blank(job, state, None)))
+    def goes_on(carry: tuple[Array, State, Trace]) -> Array:
+        return (carry[0] == 0) | (carry[0] < most) & job.solver.lasts(carry[1])
+
+    def body(carry: tuple[Array, State, Trace]) -> tuple[Array, State, Trace]:
+        state, row = _step(job, carry[1])
+        return carry[0] + 1, state, _written(carry[2], carry[0], row)
+
+    form = _step.eval_shape(job, state)[1]
+    rows = min(max(BLOCK_ENTRIES // sum(entry.size for entry in jax.tree.leaves(form)), 1), BLOCK_STEPS)
+    return lax.while_loop(goes_on, body, (jnp.int32(0), state, _blank(form, rows)))
 
 
 def _joined(pieces: list[Trace], num_steps: int, padded: bool) -> Trace:
@@ -197,23 +180,19 @@ def _in_blocks(
     job: Job, stated: Statement, state: State, num_steps: int, show: bool, padded: bool
 ) -> tuple[State, Trace] | None:
     """Or `None`, if it turns out that the caller is being traced."""
-    tolerance = np.asarray(job.tolerance or 0, state.offset.dtype)
-    ahead = job.solver.on_host(stated, job.problem, state.particles)
+    ahead, tolerance = job.solver.on_host(stated, job.problem, state.particles), job.tolerance
+    job = replace(job, problem=jax.device_put(job.problem))  # or NumPy's data would be copied for every block
+    look = Lookout(job.problem, tolerance, is_draft=job.is_draft)
     pieces, done, count, first = [], 0, 1, int(state.step)
     with progress.bar(num_steps, show) as update:
         while True:
             began = time.perf_counter()
-            with (
-                contextlib.nullcontext()
-                if done or job.gap is not None
-                else look.meanwhile(state, job.problem, tolerance, NO, NO)
-            ):
-                stepping = replace(job.stepping, solver=ahead(state)) if ahead else job.stepping
-                state, trace = _block(state, stepping, np.int32(count))
+            stepping = replace(job.stepping, solver=ahead(state)) if ahead else job.stepping
+            taken, state, trace = _block(state, stepping, np.int32(count))
             if is_tracing((state, trace)):
                 return None
             try:
-                trace = jax.device_get(trace)
+                count, trace = int(taken), jax.device_get(trace)
             finally:
                 jax.block_until_ready(state)  # after Ctrl-C too: a process that exits in mid-block crashes
             affordable = math.ceil(count * BLOCK_SECONDS / (time.perf_counter() - began))
@@ -225,11 +204,10 @@ def _in_blocks(
                     return replace(state, status=_last_status(state, job)), _joined(pieces, num_steps, padded)
                 continue
             if tolerance or is_last:
-                seen = look(state, job.problem, tolerance, is_last, np.bool_(job.is_draft))
-                has_arrived, status = jax.block_until_ready(seen)
+                has_arrived, status = jax.block_until_ready(look(state, is_last=is_last))
                 if is_last or has_arrived:
                     return replace(state, status=status), _joined(pieces, num_steps, padded)
-            count = 1 if ahead else min(affordable, len(trace["risk"]), num_steps - done)
+            count = min(affordable, len(trace["risk"]), num_steps - done)
             count = min(count, steps_left_in_stretch(first + done)) if tolerance else count
 
 

@@ -11,7 +11,8 @@ from pdajax._base.trees import PyTree, Scalar, working_dtype
 from pdajax._diagnostics.held import for_each_member, sweep_shape
 from pdajax._driver.adopted import adopt
 from pdajax._driver.advice import warn_of
-from pdajax._driver.loop import NO, Job, Metrics, check_trace, look, run, traced_metrics
+from pdajax._driver.loop import Job, Metrics, check_trace, run, traced_metrics
+from pdajax._driver.stopping import Lookout
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.carried import TransformState
 from pdajax._solvers.solution import Solution
@@ -127,7 +128,7 @@ def has_arrived(problem: Statement, solver: Any, state: Any, tolerance: Scalar |
     if tolerance is None or not state.step:
         return False
     job = _job(problem, solver, state.particles, 1, tolerance, padded=False)[0]
-    return bool(look(state, job.problem, job.tolerance, NO, NO)[0])
+    return bool(Lookout(job.problem, job.tolerance)(state)[0])
 
 
 def _job(

@@ -8,37 +8,43 @@ later steps would gain.
 from dataclasses import replace
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import lax
 
-from pdajax._base.random import Purpose, key_for
-from pdajax._base.status import Status
+from pdajax._base.arrays import Array, like_jax, namespace, when
+from pdajax._base.compile import compiled, suits_host
+from pdajax._base.status import Status, is_frozen
 from pdajax._base.trees import flatten
-from pdajax._diagnostics.status import MOST_ROWS, TOLERANCE, Diagnosis
-from pdajax._objectives.objective import Objective
+from pdajax._diagnostics.sample import MOST_ROWS, Sample, kernel, samples_of
+from pdajax._diagnostics.status import TOLERANCE, Diagnosis, assess
+from pdajax._objectives.composite import Composite
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.state import STRETCHES, State
 
-FEW = MOST_ROWS // 2  # examples, which give the scale. The predictions on more may not be up to date
+FEW = MOST_ROWS // 2  # examples. The state's predictions on more may not be up to date
 JITTER = TOLERANCE / 2  # of the scale. Finite steps and jumps can keep this much unsettled, however long the run
 LEARNT = 0.01  # of the scale. A network that gains less than this on a constant may be on a plateau,
 PATIENCE = 10_000  # and is given this many steps to leave it
-SLOWER = 1 / (2**0.5 - 1)  # what is left over the last fall, in an opening, whose excess falls only as 1/√t
-STALL = 0.04  # of the scale: how far above the optimum an opening can level off, as it has no birth–death
-SLOW_START = 2 * STRETCHES  # steps. Before, the record holds those in which an opening has hardly begun to move
-FEW_PASSES = 25  # over the data. Until an opening has made these, whole passes are too dear to wait for
+SLOWER = 1 / (2**0.5 - 1)  # what is left over the last fall, in a warm-up, whose excess falls only as 1/√t
+STALL = 0.04  # of the scale: how far above the optimum a warm-up can level off, as it has no birth–death
+SLOW_START = 2 * STRETCHES  # steps. Before, the record holds those in which a warm-up has hardly begun to move
+FEW_PASSES = 25  # over the data. Until a warm-up has made these, whole passes are too dear to wait for
 
 
-def _place_in_stretch(t: Array) -> tuple[Array, Array]:
+def _place_in_stretch(t: Any) -> tuple[Array, Array]:
     """How many steps of its stretch come before step `t`, and the stretch's length."""
-    power_of_two = 1 << (31 - lax.clz(jnp.maximum(t - 1, STRETCHES)))
-    return (t - 1) % (power_of_two // STRETCHES), power_of_two // STRETCHES
+    before = namespace(t).maximum(t - 1, STRETCHES)
+    doublings = int(before).bit_length() - 1 if namespace(t) is np else 31 - lax.clz(before)
+    length = (1 << doublings) // STRETCHES
+    return (t - 1) % length, length
 
 
 def steps_left_in_stretch(done: int) -> int:
-    """The same stretches, on the host. A stretch that has just ended is followed by a whole one."""
-    length = (1 << (max(done, STRETCHES).bit_length() - 1)) // STRETCHES
-    return length - done % length
+    """A stretch that has just ended is followed by a whole one."""
+    place, length = _place_in_stretch(done + 1)
+    return length - place
 
 
 def watch(problem: Statement, state: State) -> State:
@@ -56,37 +62,77 @@ def ends_stretch(state: State) -> Array:
     return (state.step > 0) & (place + 1 == length)
 
 
-def _hidden(seen: Any, outputs: Any, state: State) -> Array:
-    """A standard error of the difference between two stretches' mean risks on batches. The older is half as long."""
-    rows_seen = len(state.outputs) * _place_in_stretch(state.step)[1].astype(outputs.dtype)
-    return seen.risk_error(outputs) * jnp.sqrt(3 * seen.count / rows_seen)
+@kernel
+def _of_predictions(objective: Composite, z: Array) -> tuple[Array, Array | None]:
+    """The standard deviation of an example's loss; and what the risk owes to telling the examples apart."""
+    outer = objective.outer
+    return jnp.std(outer.weighted(outer.losses(z))), outer.gain_over_constant(z)
 
 
 def _waits(state: State, tolerance: Any, *, will_pass: bool) -> Array:
-    """Whether an opening is to go on, however level it is."""
+    """Whether a warm-up is to go on, however level it is."""
     is_worth_passes = will_pass & (tolerance < STALL) & (state.info.get("grad_evals", 0) > FEW_PASSES)
-    return state.is_opening & ((state.step < SLOW_START) | is_worth_passes)
+    return state.is_warming_up & ((state.step < SLOW_START) | is_worth_passes)
 
 
-def is_level(objective: Objective, state: State, tolerance: Any) -> Array:
+def _is_level(judge: Sample, state: State, tolerance: Any) -> Array:
     """Whether the energy has changed by less than is allowed, with all that batches could hide, and off any plateau."""
-    theta = flatten(state.particles)
-    on_batches = state.outputs is not None and objective.is_larger_than(len(state.outputs))
-    is_known = not objective.offers.dual or not (state.outputs is None or on_batches or objective.is_larger_than(FEW))
-    seen = objective if is_known else objective.sample(FEW, key_for(state.seed, Purpose.VERDICT))
-    outputs = state.outputs if is_known else seen.measure(theta, state.weights)[1]
-    energies, scale = state.record.energies, seen.scale(theta, outputs, state.weights)
-    change = jnp.abs(energies[-1] - energies[0])
-    change = jnp.where(state.is_opening, SLOWER * change, change + (_hidden(seen, outputs, state) if on_batches else 0))
-    gain = seen.gain_over_constant(outputs)
+    xp, theta, outputs, energies = judge.xp, flatten(state.particles), state.outputs, state.record.energies
+    on_batches = outputs is not None and judge.is_larger_than(len(outputs))
+    if judge.offers.dual and (outputs is None or on_batches or judge.is_larger_than(FEW)):
+        outputs = judge.measure(theta, state.weights)[1]
+    scale, change = judge.scale(theta, outputs, state.weights), abs(energies[-1] - energies[0])
+    spread, gain = judge.call(_of_predictions, outputs) if judge.offers.rows else (0, None)
+    # A standard error of the difference between two stretches' mean risks. The older is half as long.
+    hidden = spread * xp.sqrt(3 / len(state.outputs) / _place_in_stretch(state.step)[1]) if on_batches else 0
+    change = xp.where(state.is_warming_up, SLOWER * change, change + hidden)
     has_learnt = True if gain is None else (gain > LEARNT * scale) | (state.step >= PATIENCE)
-    waits = _waits(state, tolerance, will_pass=not on_batches)
-    return (change <= tolerance * scale) & (energies[-1] != 0) & has_learnt & ~waits
+    return (change <= tolerance * scale) & has_learnt & ~_waits(state, tolerance, will_pass=not on_batches)
 
 
-def is_settled(diagnosis: Diagnosis, tolerance: Any) -> Array:
+def _is_settled(diagnosis: Diagnosis, tolerance: Any) -> Array:
     """Whether a level run has arrived, and isn't only crawling."""
     unsettled, scale = diagnosis.unsettled, diagnosis.scale
     is_still = (unsettled <= JITTER * scale) | (unsettled + diagnosis.trapped <= tolerance * scale)
     may_yet_meet = bool(diagnosis.multipliers) & (diagnosis.status == Status.NOT_CONVERGED)
     return is_still & ~may_yet_meet
+
+
+def _looked(guide: Sample, judge: Sample, state: State, tolerance: Array, is_last: Array, is_draft: bool) -> Any:
+    xp, (state, tolerance) = guide.xp, guide.fetched((state, tolerance))
+    is_live = ~is_frozen(state.status)
+    is_due = is_live & (tolerance > 0) & ends_stretch(state) & (state.record.energies[-1] != 0)
+    is_level = when(xp, is_due, lambda _: _is_level(judge, state, tolerance), np.False_)
+
+    def judged(_: Any) -> tuple[Array, Array]:
+        diagnosis = assess(guide, judge, state, max(float(tolerance), TOLERANCE) if xp is np else None)
+        return is_level & _is_settled(diagnosis, tolerance), diagnosis.status
+
+    unjudged = is_level, state.status
+    return unjudged if is_draft else when(xp, is_level | (is_live & is_last), judged, unjudged)
+
+
+@compiled
+def _traced_look(state: State, problem: Statement, tolerance: Array, is_last: Array, *, is_draft: bool) -> Any:
+    return _looked(*samples_of(jnp, state, problem), state, tolerance, is_last, is_draft)
+
+
+class Lookout:
+    """Says whether a run has met its tolerance, and gives its status, which is worked out only where it may stop.
+
+    A level energy is enough to stop a draft, which gets no status.
+    """
+
+    def __init__(self, problem: Statement, tolerance: Array | None, *, is_draft: bool = False) -> None:
+        self.problem, self.tolerance, self.is_draft = problem, tolerance, is_draft
+        self._samples: Any = None
+
+    def __call__(self, state: State, *, is_last: Any = False) -> tuple[Array, Array]:
+        tolerance = np.zeros((), state.offset.dtype) if self.tolerance is None else self.tolerance
+        if not suits_host((state, self.problem, tolerance)):
+            return _traced_look(state, self.problem, tolerance, is_last, is_draft=self.is_draft)
+        with like_jax():
+            self._samples = self._samples or samples_of(np, state, self.problem)
+            guide, judge = self._samples
+            has_arrived, status = _looked(guide, judge, state, tolerance, np.bool_(is_last), self.is_draft)
+        return has_arrived, jax.device_put(status)

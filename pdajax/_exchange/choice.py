@@ -1,7 +1,6 @@
 """Which kind of program a problem gets, and where it runs."""
 
 import contextlib
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -9,10 +8,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from pdajax._base.arrays import like_jax
 from pdajax._base.checks import is_float
-from pdajax._base.compile import float64_on_cpu, is_tracing
+from pdajax._base.compile import float64_on_cpu, suits_host
 from pdajax._base.trees import PyTree, flatten, length, row_size, working_dtype
 from pdajax._exchange.dense import Dense
 from pdajax._exchange.kernels import traits_of
@@ -61,15 +60,9 @@ def widened(tree: PyTree) -> PyTree:
     return jax.tree.map(widen, tree)
 
 
-@functools.cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
 @contextlib.contextmanager
 def on_host(x64: bool = True) -> Iterator[None]:
-    """LAPACK gets one thread. Its others spin as they wait, which made small solves 50 times slower on a busy CPU."""
-    with float64_on_cpu(), jax.enable_x64(x64), np.errstate(all="ignore"), _thread_pools().limit(limits=1):
+    with float64_on_cpu(), jax.enable_x64(x64), like_jax():
         yield
 
 
@@ -79,10 +72,7 @@ def host_program(stated: Any, prepared: Any, particles: PyTree, *, aims: bool) -
     It is in float64, as constraints such as those on θ and θ² may cancel every digit of a float32. But a point at the
     brink of a jump must be one of the user's own floats, and a function may insist on those.
     """
-    if is_tracing((prepared, particles)) or not suits_newton(prepared, particles, aims):
-        return None
-    leaves = jax.tree.leaves((prepared, particles))
-    if any(isinstance(leaf, jax.Array) and len(leaf.sharding.device_set) > 1 for leaf in leaves):
+    if not suits_host((prepared, particles)) or not suits_newton(prepared, particles, aims):
         return None
     problem, like = jax.device_get(prepared), one_of(particles)
     if working_dtype(like) != np.float64 and not traits_of(prepared, like).may_jump:

@@ -59,7 +59,8 @@ class Box(Domain):
         centre, margin = column_means(theta), jnp.finfo(theta.dtype).eps
         below, above, width = theta - self.lower, self.upper - theta, self.upper - self.lower
         rise, fall = (theta - centre) / positive(centre - self.lower), (centre - theta) / positive(self.upper - centre)
-        logit = jnp.log1p(jnp.maximum(rise, margin - 1)) - jnp.log1p(jnp.maximum(fall, margin - 1))
+        xp = namespace(rise)
+        logit = xp.log1p(xp.maximum(rise, margin - 1)) - xp.log1p(xp.maximum(fall, margin - 1))
         outward = logit - column_means(logit)
         return 1 + (above - below) / width * outward, below * (above / width) * outward * gradient
 

@@ -191,7 +191,7 @@ def column_means(values: Array) -> Array:
 
 
 def positive(spread: Array) -> Array:
-    return jnp.maximum(spread, jnp.finfo(spread.dtype).tiny)
+    return spread.clip(min=jnp.finfo(spread.dtype).tiny)
 
 
 def log_ball(size: int) -> float:

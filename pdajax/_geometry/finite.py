@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
@@ -54,7 +53,7 @@ class Finite(Domain):
         return theta
 
     def _tangent(self, theta: Array, vector: Array) -> Array:
-        return jnp.zeros_like(vector)
+        return namespace(vector).zeros_like(vector)
 
     def _move(self, theta: Array, shift: Array) -> tuple[Array, Transport]:
         return theta, unchanged

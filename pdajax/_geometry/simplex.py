@@ -95,8 +95,8 @@ class Simplex(Domain):
 
     def _outflow(self, theta: Array, gradient: Array) -> tuple[Array, Array]:
         """A stretch of each share's logit, for which the others make room in proportion."""
-        margin = jnp.finfo(theta.dtype).eps
-        logit = jnp.log(positive(theta)) - jnp.log(jnp.maximum(1 - theta, margin))
+        xp, margin = namespace(theta), jnp.finfo(theta.dtype).eps
+        logit = xp.log(positive(theta)) - xp.log(xp.maximum(1 - theta, margin))
         outward = logit - column_means(logit)
         return 1 + (1 - theta.shape[1] * theta) * outward, outward * _replicated(theta, gradient)
 

@@ -58,7 +58,7 @@ def is_held(theta: Array, gradient: Array, lower: Array, upper: Array) -> Array:
 
 
 class Space:
-    """Geometry for the rows of an M × p matrix. What the exchange method needs of it also works in NumPy.
+    """Geometry for the rows of an M × p matrix. What the exchange method and the status need also works in NumPy.
 
     Attributes:
         domains: Each leaf's domain.

@@ -51,7 +51,7 @@ class Sphere(Domain):
 
     def _outflow(self, theta: Array, gradient: Array) -> tuple[Array, Array]:
         """One flow: the tangent part of minus the particles' centre."""
-        centre = column_means(theta) / jnp.linalg.norm(column_means(theta))
+        centre = column_means(theta) / namespace(theta).linalg.norm(column_means(theta))
         return theta @ centre.T, -gradient @ centre.T / (theta.shape[1] - 1)
 
     def _balls(self, theta: Array) -> Balls:

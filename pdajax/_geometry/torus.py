@@ -55,17 +55,19 @@ class Torus(Domain):
 
     def _centre(self, theta: Array) -> Array:
         angle = theta / self._radius()
-        return self._radius() * jnp.arctan2(column_means(jnp.sin(angle)), column_means(jnp.cos(angle)))
+        xp = namespace(angle)
+        return self._radius() * xp.arctan2(column_means(xp.sin(angle)), column_means(xp.cos(angle)))
 
     def _gathered(self, theta: Array) -> Array:
-        return theta - self.period * jnp.round((theta - self._centre(theta)) / self.period)
+        return theta - self.period * ((theta - self._centre(theta)) / self.period).round()
 
     def _extent(self, size: int) -> Array:
         return self.period / 4
 
     def _outflow(self, theta: Array, gradient: Array) -> tuple[Array, Array]:
         angle = (theta - self._centre(theta)) / self._radius()
-        return jnp.cos(angle), self._radius() * jnp.sin(angle) * gradient
+        xp = namespace(angle)
+        return xp.cos(angle), self._radius() * xp.sin(angle) * gradient
 
     def _balls(self, theta: Array) -> Balls:
         """An arc for each number."""

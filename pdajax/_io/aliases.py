@@ -1,4 +1,4 @@
-"""Where the modules that release 0.1's pickles name have gone. Importing the package registers them."""
+"""Where the modules that older pickles name have gone. Importing the package registers them."""
 
 import importlib
 import sys
@@ -7,6 +7,7 @@ MOVED = {
     "pdajax._activations": "pdajax._base.activations",
     "pdajax._problem": "pdajax._objectives",
     "pdajax._solution": "pdajax._solvers.solution",
+    "pdajax._solvers.pda.solver": "pdajax._solvers.pda",
     "pdajax._status": "pdajax._base.status",
 }
 

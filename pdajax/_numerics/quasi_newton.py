@@ -1,7 +1,7 @@
 """Limited-memory BFGS (Nocedal, 1980), at one gradient a step.
 
 There is no line search: a step that fails is undone, and the next is shorter. So many problems can go in step.
-`Descent` is one step's rule, under any inner product, and `minimize` is a loop over it.
+`Descent` is one step's rule, under any inner product and in NumPy or JAX, and `minimize` is a traced loop over it.
 """
 
 from collections.abc import Callable
@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
+from pdajax._base.arrays import Array, namespace, scan
 from pdajax._base.trees import per_row, quotient, rounding, row_sums
 
 Dot = Callable[[Array, Array], Array]  # gives a number for each problem, which broadcasts against its arguments
@@ -42,7 +43,8 @@ class Descent(NamedTuple):
 
     @classmethod
     def start(cls, at: Place, memory: int) -> "Descent":
-        return cls(at, jnp.zeros((memory, 2, *at.position.shape), at.value.dtype), jnp.ones_like(at.value))
+        xp = namespace(at)
+        return cls(at, xp.zeros((memory, 2, *at.position.shape), at.value.dtype), xp.ones_like(at.value))
 
     def newton_step(self, dot: Dot, gradient: Array, metric: Array, blind: Array | float) -> Array:
         """`−H⁻¹·gradient` by the two-loop recursion, from a multiple of the metric: `blind`, until there is a pair."""
@@ -55,29 +57,29 @@ class Descent(NamedTuple):
             pair, share = entry
             return move + (share - dot(pair[1], move)) * pair[0], None
 
-        newest = self.pairs[0, 1]
-        rest, shares = lax.scan(remove, -gradient, self.pairs)
+        xp, newest = namespace(self), self.pairs[0, 1]
+        rest, shares = scan(xp, remove, -gradient, self.pairs)
         first = quotient(1, dot(newest, metric * newest), blind) * metric * rest
-        return lax.scan(restore, first, (self.pairs, shares), reverse=True)[0]
+        return scan(xp, restore, first, (self.pairs, shares), reverse=True)[0]
 
-    def learn(self, trial: Place, bend: Array, slope: Array, curvature: Array) -> tuple["Descent", Array]:
+    def learn(self, trial: Place, change: Array, slope: Array, curvature: Array) -> tuple["Descent", Array]:
         """Move to `trial` if it is lower, and say how much. For the move there, `slope = s·g` and `curvature = s·y`."""
-        at, eps = self.at, jnp.finfo(slope.dtype).eps
+        xp, at, eps = namespace(self), self.at, jnp.finfo(slope.dtype).eps
         # A fall too small for the values to show still shows in the mean of the two gradients.
         by_value, by_gradient = at.value - trial.value, -slope - curvature / 2
-        fall = jnp.clip(by_gradient, by_value - at.rounding, by_value + at.rounding)
-        is_finite = jnp.isfinite(fall) & jnp.isfinite(curvature)
+        fall = xp.clip(by_gradient, by_value - at.rounding, by_value + at.rounding)
+        is_finite = xp.isfinite(fall) & xp.isfinite(curvature)
         is_lower = is_finite & (fall > 0)
         # A step that went far up an exponential says little about the curvature where it began.
-        is_telling = is_lower | is_finite & (jnp.abs(by_gradient - fall) <= -fall)
-        is_curved = is_telling & (curvature > eps * jnp.abs(slope))
-        unit = lax.rsqrt(jnp.where(is_curved, curvature, 1))
-        newest = jnp.stack([unit * (trial.position - at.position), unit * bend])
-        shifted = jnp.concatenate([newest[None], self.pairs[:-1]])
-        pairs = jnp.where(jnp.broadcast_to(is_curved, self.pairs.shape), shifted, self.pairs)
-        grown = jnp.where(is_curved, 1, jnp.minimum(CAUTION * self.trust, 1 / eps**2))
-        at = jax.tree.map(lambda new, old: jnp.where(is_lower, new, old), trial, at)
-        return Descent(at, pairs, jnp.where(is_lower, grown, self.trust / CAUTION)), jnp.where(is_lower, fall, 0)
+        is_telling = is_lower | is_finite & (xp.abs(by_gradient - fall) <= -fall)
+        is_curved = is_telling & (curvature > eps * xp.abs(slope))
+        unit = 1 / xp.sqrt(xp.where(is_curved, curvature, 1))
+        newest = xp.stack([unit * (trial.position - at.position), unit * change])
+        shifted = xp.concatenate([newest[None], self.pairs[:-1]])
+        pairs = xp.where(xp.broadcast_to(is_curved, self.pairs.shape), shifted, self.pairs)
+        grown = xp.where(is_curved, 1, xp.minimum(CAUTION * self.trust, 1 / eps**2))
+        at = jax.tree.map(lambda new, old: xp.where(is_lower, new, old), trial, at)
+        return Descent(at, pairs, xp.where(is_lower, grown, self.trust / CAUTION)), xp.where(is_lower, fall, 0)
 
 
 class Landscape(NamedTuple):
@@ -122,8 +124,8 @@ def minimize(landscape: Landscape, x: Array, num_steps: Array | int, *, memory: 
         value, move = per_row(value, x), x - at.position
         value = jnp.where(jnp.isfinite(_dot(gradient, gradient)), value, jnp.nan)
         trial = Place(x, value, gradient, rounding(value))
-        bend = jnp.where(landscape.held(x, gradient) & (move == 0), 0, gradient - at.gradient)
-        new = descent.learn(trial, bend, _dot(move, at.gradient), _dot(move, bend))[0]
+        change = jnp.where(landscape.held(x, gradient) & (move == 0), 0, gradient - at.gradient)
+        new = descent.learn(trial, change, _dot(move, at.gradient), _dot(move, change))[0]
         is_first = (at.value == jnp.inf) & jnp.isfinite(value)  # the first pass only evaluates the start
         lowest = jax.tree.map(lambda first, later: jnp.where(is_first, first, later), trial, new.at)
         # A step that went uphill was too long, however many have been, and tells nothing of what is left.

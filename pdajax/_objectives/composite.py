@@ -66,16 +66,9 @@ class Composite(Objective):
     def sample(self, size: int, key: Array) -> Self:
         return self.draw(size, key)
 
-    def is_larger_than(self, size: int) -> bool:
-        return self.count > size
-
-    @property
-    def is_additive(self) -> bool:
-        return self.features.is_additive
-
-    def thinned(self, few: Array, weights: Array, outputs: Array) -> Self:
+    def shifted(self, shifts: Array) -> Self:
         other = copy.copy(self)
-        other.features, other.x = Shifted(self.features), (self.x, outputs - self.outputs(few, weights))
+        other.features, other.x = Shifted(self.features), (self.x, shifts)
         return other
 
     def outputs(self, theta: Array, weights: Array | None = None) -> Array:
@@ -125,8 +118,8 @@ class Composite(Objective):
         z = self.outputs(theta, weights)
         return self.outer.value(z), z
 
-    def first_variation(self, theta: Array, weights: Array | None = None) -> Potential:
-        return self.potential(self.outer.slopes(self.outputs(theta, weights)))
+    def first_variation(self, theta: Array, weights: Array | None = None, outputs: Any = None) -> Potential:
+        return self.potential(self.outer.slopes(self.outputs(theta, weights) if outputs is None else outputs))
 
     def spread_outputs(self) -> Array:
         """Those of particles that are spread over the whole space."""
@@ -150,7 +143,7 @@ class Composite(Objective):
             tile, z = self.over(rows[0]), rows[1]
             h = tile.changes(points, z)
             shares = per_row(tile.outer.weighted(fresh.astype(h.dtype) / self.count), z)
-            bent = shares[None] * jax.vmap(tile.outer.bend(z))(h)
+            bent = shares[None] * jax.vmap(tile.outer.curvature(z))(h)
             return h.reshape(len(points), -1) @ bent.reshape(len(points), -1).T
 
         zero = jnp.zeros((len(points),) * 2, points.dtype)
@@ -159,12 +152,6 @@ class Composite(Objective):
     def risk_scale(self, theta: Array, outputs: Array, weights: Array | None = None) -> Array:
         slack = self.outer.slack(outputs)
         return super().risk_scale(theta, outputs, weights) if slack is None else slack
-
-    def risk_error(self, outputs: Array) -> Array:
-        return jnp.std(self.outer.weighted(self.outer.losses(outputs))) / self.count**0.5
-
-    def gain_over_constant(self, outputs: Array) -> Array | None:
-        return self.outer.gain_over_constant(outputs)
 
     def envelope(self, outputs: Array) -> tuple[Array, Array] | None:
         return self.outer.envelope(outputs)

@@ -54,7 +54,3 @@ class Delivered(Streamed):
     def halves(self) -> tuple[Composite, Composite]:
         """A single row is both."""
         return self.batch.take(slice(0, None, 2)), self.batch.take(slice(min(1, self.batch.count - 1), None, 2))
-
-    @property
-    def is_additive(self) -> bool:
-        return self.batch.is_additive

@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ from pdajax._objectives.tiles import Pairwise, map_tiles, on_pairs, tile_rows
 
 class Features(abc.ABC):
     """Its `outputs` stand for `∫φ dq`, and a dual for a slope of `F`, in coordinates that it shares with an `Outer`."""
-
-    is_additive: ClassVar[bool] = False  # whether its outputs are `∫φ dq` itself
 
     @abc.abstractmethod
     def __call__(self, theta: PyTree, x: PyTree) -> Array:
@@ -100,8 +98,6 @@ class Neurons(Features):
     """`φᵢ(θ) = h(θ, xᵢ)`, as it is."""
 
     neuron: Pairwise
-
-    is_additive: ClassVar[bool] = True
 
     def __call__(self, theta: PyTree, x: PyTree) -> Array:
         return self.neuron(theta, x)

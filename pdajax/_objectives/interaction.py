@@ -101,7 +101,7 @@ class Interacting(Objective):
     def is_singular(self, theta: Array) -> Array:
         return ~jnp.isfinite(jax.vmap(self.kernel)(theta, theta)).all()
 
-    def felt_field(self, theta: Array, thermal_move: Array) -> Field:
+    def smoothed_field(self, theta: Array, thermal_move: Array) -> Field:
         """Heat carries particles right through a weak pole, and the force at a near miss has no bound.
 
         No step would be small enough for that. So a pair's force fades where the two are nearer than a thermal move
@@ -151,7 +151,7 @@ class Interacting(Objective):
     def measure(self, theta: Array, weights: Array | None = None) -> tuple[Array, None]:
         return self.field(theta, weights).risk, None
 
-    def first_variation(self, theta: Array, weights: Array | None = None) -> Potential:
+    def first_variation(self, theta: Array, weights: Array | None = None, outputs: Any = None) -> Potential:
         def potential(points: Array) -> tuple[Array, Array]:
             pull, by_pull = self._pull(self._pair, points, theta, weights)
             external, by_external = self.external(points)

@@ -13,9 +13,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
-from pdajax._base.trees import PyTree, flatten, take
+from pdajax._base.trees import PyTree, flatten, namespace, take
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.features import Neurons
 from pdajax._objectives.moments import Convex
@@ -41,6 +42,12 @@ class Means(NamedTuple):
     rounding: Array
 
 
+def apart(constraints: Any, entries: Array) -> tuple[Array, ...]:
+    """An array for each constraint, in its own shape."""
+    pieces = namespace(entries).split(entries, np.cumsum([one.lower.size for one in constraints[:-1]], dtype=int))
+    return tuple(piece.reshape(one.lower.shape) for piece, one in zip(pieces, constraints, strict=True))
+
+
 class Constraints:
     """An objective's constraints, flattened side by side."""
 
@@ -48,11 +55,6 @@ class Constraints:
         self.objective, self.each = objective, objective.problem.constraints
         self.lower = jnp.concatenate([jnp.ravel(one.lower) for one in self.each])
         self.upper = jnp.concatenate([jnp.ravel(one.upper) for one in self.each])
-
-    def apart(self, entries: Array) -> tuple[Array, ...]:
-        """An array for each constraint, in its own shape."""
-        pieces = lax.split(entries, [one.lower.size for one in self.each])
-        return tuple(piece.reshape(one.lower.shape) for piece, one in zip(pieces, self.each, strict=True))
 
     def under(self, loss: Callable[[Array], Array]) -> Composite:
         """The objective `loss(m)`, with no regulariser."""
@@ -152,11 +154,12 @@ class Lagrangian(Objective):
     def field(self, theta: Array, weights: Array | None = None) -> Field:
         return self._with_added(self.plain.field(theta, weights), theta, weights)
 
-    def felt_field(self, theta: Array, thermal_move: Array) -> Field:
-        return self._with_added(self.plain.felt_field(theta, thermal_move), theta, None)
+    def smoothed_field(self, theta: Array, thermal_move: Array) -> Field:
+        return self._with_added(self.plain.smoothed_field(theta, thermal_move), theta, None)
 
-    def first_variation(self, theta: Array, weights: Array | None = None) -> Potential:
-        own, added = (part.first_variation(theta, weights) for part in (self.plain, self.added))
+    def first_variation(self, theta: Array, weights: Array | None = None, outputs: Any = None) -> Potential:
+        parts = zip((self.plain, self.added), outputs or (None, None), strict=True)
+        own, added = (part.first_variation(theta, weights, known) for part, known in parts)
         return functools.partial(_sum, own, added)
 
     def minorant(self, theta: Array, weights: Array | None = None) -> tuple[Potential, Array]:
@@ -175,9 +178,6 @@ class Lagrangian(Objective):
     def halves(self) -> tuple[Objective, Objective]:
         one, other = self.plain.halves()
         return Lagrangian(one, self.multipliers), Lagrangian(other, self.multipliers)
-
-    def is_larger_than(self, size: int) -> bool:
-        return self.plain.is_larger_than(size)
 
     def largest_fall(self, promised: Array) -> Array:
         """The tangent's, unless that is no bound."""

@@ -14,7 +14,7 @@ from pdajax._base.trees import PyTree, per_row, row_sums
 from pdajax._objectives.conjugate import tangent_point
 from pdajax._objectives.forms import one_row
 from pdajax._objectives.known_losses import known_of
-from pdajax._objectives.outer import Bend, Outer, Tangent
+from pdajax._objectives.outer import Curvature, Outer, Tangent
 from pdajax._objectives.tangents import Line, has_branches, supporting
 
 # The near moves that `slack` tries, in units of the predictions' spread: one uphill, none, and then downhill ones. The
@@ -36,7 +36,7 @@ class Loss(Outer):
     def slopes(self, z: Array) -> Array:
         return jax.grad(lambda z: self.losses(z).sum())(z)
 
-    def bend(self, z: Array) -> Bend:
+    def curvature(self, z: Array) -> Curvature:
         return jax.linearize(self.slopes, z)[1]
 
     def first_dual(self, z: Array) -> Array:
@@ -72,10 +72,10 @@ class Loss(Outer):
         far, near = falls[:-1].max(axis=0), falls[: len(NEAR)].max(axis=0)
         return self.mean(jnp.where(falls[-1] <= LEVEL * far, far, near))
 
-    def stiffest_bend(self, z: Array) -> Bend:
+    def stiffest_curvature(self, z: Array) -> Curvature:
         """At `z`, or at the loss's floor if it curves more there, as Poisson's does when the counts are large."""
         if known_of(self.loss).is_stiffest_at_first:
-            return self.bend(z)
+            return self.curvature(z)
         downhill, reaches, _ = self._downhill(z)
 
         def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -86,8 +86,8 @@ class Loss(Outer):
 
         ends = jnp.full(len(z), reaches[2]), jnp.full(len(z), reaches[-1])
         floor = z + per_row(lax.fori_loop(0, HALVINGS // 2, halve, ends)[0], z) * downhill
-        here, there = (row_sums(downhill * self.bend(at)(downhill)) for at in (z, floor))
-        return self.bend(jnp.where(per_row(jnp.isfinite(there) & (there > here), z), floor, z))
+        here, there = (row_sums(downhill * self.curvature(at)(downhill)) for at in (z, floor))
+        return self.curvature(jnp.where(per_row(jnp.isfinite(there) & (there > here), z), floor, z))
 
     def tangent(self, dual: Array, z: Array) -> tuple[Tangent, Array]:
         exact = known_of(self.loss).tangent_point
@@ -163,7 +163,7 @@ class Envelope(Loss):
         shift = self.tau * (slopes - dual)
         return jnp.asarray(jax.vmap(self.loss)(z - shift, y), z.dtype) + shift * (slopes + dual) / 2
 
-    def bend(self, z: Array) -> Bend:
+    def curvature(self, z: Array) -> Curvature:
         """A secant, which also sees a kink that is near."""
         below, above = jax.vmap(self.slopes)(jnp.stack([z - self.reach, z + self.reach]))
         return lambda change: jnp.maximum(above - below, 0) / (2 * self.reach) * change

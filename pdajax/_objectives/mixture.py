@@ -20,7 +20,7 @@ from pdajax._base.trees import PyTree, Scalar, flatten, length, take, working_dt
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.features import Features
 from pdajax._objectives.objective import Objective
-from pdajax._objectives.outer import Bend, Outer, Tangent
+from pdajax._objectives.outer import Curvature, Outer, Tangent
 from pdajax._objectives.prepare_examples import prepare_inputs, prepare_shares
 from pdajax._objectives.statement import Offers, Statement, squared_norm
 from pdajax._objectives.stream import Stream
@@ -143,7 +143,7 @@ class NegativeLog(Outer):
     def slopes(self, z: Array) -> Array:
         return -z
 
-    def bend(self, z: Array) -> Bend:
+    def curvature(self, z: Array) -> Curvature:
         return lambda change: change
 
     def first_dual(self, z: Array) -> Array:

@@ -23,7 +23,7 @@ from pdajax._objectives.features import Neurons
 from pdajax._objectives.forms import checked_function, one_row, result_form, scalar_function
 from pdajax._objectives.loss import Loss
 from pdajax._objectives.objective import Objective
-from pdajax._objectives.outer import Bend, Tangent
+from pdajax._objectives.outer import Curvature, Tangent
 from pdajax._objectives.statement import Offers, Statement, squared_norm
 
 TANGENT_STEPS, TANGENT_MEMORY = 200, 16  # of L-BFGS, on the loss alone. Stopping short only loosens a bound
@@ -65,7 +65,7 @@ class Moments(Statement):
 
     @property
     def _offers(self) -> Offers:
-        return Offers(dual=True, edged=True)
+        return Offers(dual=True, additive=True, edged=True)
 
     def _means(self, particles: PyTree) -> PyTree:
         """Their form."""
@@ -106,8 +106,8 @@ class Convex(Loss):
     def slack(self, z: Array) -> None:
         """One prediction has no spread to say how far is moderate."""
 
-    def stiffest_bend(self, z: Array) -> Bend:
-        return self.bend(z)
+    def stiffest_curvature(self, z: Array) -> Curvature:
+        return self.curvature(z)
 
     def tangent(self, dual: Array, z: Array) -> tuple[Tangent, Array]:
         """By descent on `F(u) − ⟨g, u⟩`. Wherever that ends, the tangent there is exact for its own slope."""

@@ -65,8 +65,8 @@ class Objective(abc.ABC):
         """`V` and `∇V` at the particles themselves."""
 
     @abc.abstractmethod
-    def first_variation(self, theta: Array, weights: Array | None = None) -> Potential:
-        """`V`, anywhere, for these particles held still."""
+    def first_variation(self, theta: Array, weights: Array | None = None, outputs: Any = None) -> Potential:
+        """`V`, anywhere, for these particles held still. Their outputs save a pass, if they are known."""
 
     @abc.abstractmethod
     def second_variation(self, points: Array, outputs: Any) -> Array:
@@ -101,26 +101,9 @@ class Objective(abc.ABC):
         other.lambda2 = factor * self.lambda2
         return other
 
-    def is_larger_than(self, size: int) -> bool:
-        """Whether a `sample` of this size would leave examples out."""
-        return False
-
-    @property
-    def is_additive(self) -> bool:
-        """Whether it is a loss of predictions that are plain means over the particles."""
-        return False
-
-    def thinned(self, few: Array, weights: Array, outputs: Any) -> "Objective":
-        """The objective as a few particles move, which stand for many that have these outputs."""
+    def shifted(self, shifts: Array) -> "Objective":
+        """If it is additive, with these added to its predictions."""
         raise NotImplementedError
-
-    def risk_error(self, outputs: Any) -> Array:
-        """The standard error of the risk, if these examples are a sample."""
-        return jnp.zeros_like(self.lambda1)
-
-    def gain_over_constant(self, outputs: Any) -> Array | None:
-        """How much the risk owes to telling the examples apart, if that means anything."""
-        return None
 
     def envelope(self, outputs: Any) -> tuple[Array, Array] | None:
         """If the risk may have kinks, what `enveloped` needs to make a smooth one that is never above it."""
@@ -141,7 +124,7 @@ class Objective(abc.ABC):
         """A function of `count` points, whose minima are where the data suggest looking for those of `V`."""
         return None
 
-    def felt_field(self, theta: Array, thermal_move: Array) -> Field:
+    def smoothed_field(self, theta: Array, thermal_move: Array) -> Field:
         """`field`, for a sampler whose moves have this length: without spikes in the force that are narrower."""
         return self.field(theta)
 
@@ -195,8 +178,8 @@ class Objective(abc.ABC):
             return self.penalties(self.space.project(0 * theta[:1]))[0]
         penalties, slope_of = self.penalties(theta), jax.grad(lambda at: self.penalties(at).sum())
         lowest = (jnp.arange(len(theta)) == penalties.argmin()).astype(theta.dtype)[None] @ theta
-        slope, bend = jax.linearize(slope_of, lowest)
-        newton = jnp.sum(slope**2) / jnp.sum(slope * bend(slope))
+        slope, curvature = jax.linearize(slope_of, lowest)
+        newton = jnp.sum(slope**2) / jnp.sum(slope * curvature(slope))
         by_spread = jnp.sqrt(jnp.mean(self.space.offsets(theta) ** 2) / jnp.sum(slope**2))  # where it doesn't curve
         step = jnp.where(jnp.isfinite(newton) & (newton > 0), newton, by_spread)
         tried = self.penalties(self.space.project(lowest - step * RUNGS[:, None].astype(theta.dtype) * slope))
@@ -216,9 +199,9 @@ class Objective(abc.ABC):
         risks = lax.map(
             lambda times: self._risk_after(theta, times * inward, weights), jnp.arange(3, dtype=theta.dtype)
         )
-        bend, rounding = (risks[0] - risks[1]) + (risks[2] - risks[1]), jnp.finfo(theta.dtype).eps * risks[0]
+        curvature, rounding = (risks[0] - risks[1]) + (risks[2] - risks[1]), jnp.finfo(theta.dtype).eps * risks[0]
         by_hops = self._hop_scale(theta, weights) if self.space.choices else 0
-        return jnp.nan_to_num(jnp.maximum(jnp.abs(bend) / 2, jnp.abs(rounding)), posinf=0.0) + by_hops
+        return jnp.nan_to_num(jnp.maximum(jnp.abs(curvature) / 2, jnp.abs(rounding)), posinf=0.0) + by_hops
 
     def _risk_after(self, theta: Array, move: Array, weights: Array | None) -> Array:
         """On an edge of the loss, to move a whole atom may cost without limit. So half moves twice as far."""

@@ -11,7 +11,7 @@ from jax import Array
 
 from pdajax._base.trees import PyTree, per_row, row_sums
 
-Bend = Callable[[Array], Array]
+Curvature = Callable[[Array], Array]
 
 
 class Tangent(NamedTuple):
@@ -41,7 +41,7 @@ class Outer(abc.ABC):
         """The dual that these predictions ask for: `ℓ′(z)`, in the dual's own coordinates."""
 
     @abc.abstractmethod
-    def bend(self, z: Array) -> Bend:
+    def curvature(self, z: Array) -> Curvature:
         """The map `v ↦ ℓ″(zᵢ)·vᵢ`."""
 
     @abc.abstractmethod
@@ -89,9 +89,9 @@ class Outer(abc.ABC):
         """What a tangent's losses leave out, where they are in units that the dual sets."""
         return jnp.zeros(len(dual), dual.dtype)
 
-    def stiffest_bend(self, z: Array) -> Bend:
-        """About the largest `bend` that the predictions will meet on their way down from `z`."""
-        return self.bend(z)
+    def stiffest_curvature(self, z: Array) -> Curvature:
+        """About the largest `curvature` that the predictions will meet on their way down from `z`."""
+        return self.curvature(z)
 
     def within_reach(self, dual: Array, slopes: Array) -> Array:
         """The dual, moved as near to the slopes as it must be for a linear step between the two to mean anything."""

@@ -20,6 +20,7 @@ from pdajax._base.checks import (
 )
 from pdajax._base.compile import compiled
 from pdajax._base.limits import NUMBERS
+from pdajax._base.random import normal_from, random_bits
 from pdajax._base.trees import PyTree, Scalar, cast_like, length, unflatten, unwrap, widened, working_dtype
 from pdajax._geometry.space import Space, prepare_domain
 from pdajax._objectives.features import Features, Neurons
@@ -78,7 +79,7 @@ def _prior_scale(problem: Statement, dtype: Any) -> Array:
 @compiled
 def _draw(like: PyTree, domain: PyTree, scale: Array, key: Array, is_valid: Array, *, count: int) -> PyTree:
     space = Space(domain, like)
-    normal = jax.random.normal(key, (count, sum(space.sizes)), working_dtype(like))
+    normal = normal_from(random_bits(key, count * sum(space.sizes)), working_dtype(like)).reshape(count, -1)
     return cast_like(unflatten(jnp.where(is_valid, space.scatter(normal, scale), jnp.nan), like), like)
 
 

@@ -60,7 +60,7 @@ class Problem(Statement):
 
     @property
     def _offers(self) -> Offers:
-        return Offers(dual=True, rows=True, finite=not isinstance(self.data, Stream))
+        return Offers(dual=True, additive=True, rows=True, finite=not isinstance(self.data, Stream))
 
     def _checked(self, particles: PyTree) -> dict[str, Any]:
         if self._offers.finite:

@@ -18,6 +18,7 @@ class Offers(NamedTuple):
     """What can be asked of an objective. Solvers and diagnostics go by this, and never by its class."""
 
     dual: bool = False  # it is F(∫φ dq), so a slope of F defines a potential in which particles don't interact
+    additive: bool = False  # its predictions are that mean itself, and not its logarithm
     rows: bool = False  # it is a mean over examples, of which a batch gives an estimate
     finite: bool = True  # false for a stream: nothing can be computed but on what is drawn from it
     one_batch: bool = False  # of a stream, is all that a step gets
@@ -63,6 +64,11 @@ class Statement(abc.ABC):
     def _dual_shape(self, particles: PyTree) -> tuple[int, ...] | None:
         """If it offers its own dual."""
         return None
+
+    def _is_larger_than(self, size: int, particles: PyTree) -> bool:
+        """Whether a sample of this size would leave examples out."""
+        shape: Any = self._dual_shape(particles)
+        return not self._offers.finite or (self._offers.rows and shape[0] > size)
 
     def _predictor(self) -> Any:
         """The neuron or the `Features` that predictions come from, if it has inputs."""

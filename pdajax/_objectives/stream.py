@@ -123,13 +123,6 @@ class Streamed(Objective):
         batches = lax.map(lambda key: stream.sample(key, stream.batch_size), keys)
         return self.over(Rows(*jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), batches)))
 
-    def is_larger_than(self, size: int) -> bool:
-        return True
-
-    @property
-    def is_additive(self) -> bool:
-        return True
-
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise ValueError("This needs finite data: replace the Stream by a large sample from it.")
 

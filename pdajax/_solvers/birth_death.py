@@ -54,7 +54,7 @@ class Jumps(NamedTuple):
     points: Array  # the dying particles' positions, and then their births'
 
 
-class Doubts(NamedTuple):
+class JumpTest(NamedTuple):
     """What a jump must overcome.
 
     Attributes:
@@ -103,23 +103,23 @@ def crowding(between: Array, count: int) -> Array:
     return (jnp.diag(between) / 2 + jnp.maximum(jnp.tril(between, -1).sum(axis=1), 0)) / count
 
 
-def costs(objective: Any, points: Array, doubts: Doubts, count: int) -> Array:
+def costs(objective: Any, points: Array, test: JumpTest, count: int) -> Array:
     """Each jump's `crowding`. With relief it is what lasts, but the jumps may never raise the energy much at once."""
-    if doubts.relief is None:
-        return crowding(falls(falls(objective.second_variation(points, doubts.outputs)).T), count)
-    changes = falls(jnp.moveaxis(objective.change_columns(points, doubts.outputs), -1, 0))
-    bent = jax.vmap(objective.outer.bend(doubts.outputs))(changes)
+    if test.relief is None:
+        return crowding(falls(falls(objective.second_variation(points, test.outputs)).T), count)
+    changes = falls(jnp.moveaxis(objective.change_columns(points, test.outputs), -1, 0))
+    bent = jax.vmap(objective.outer.curvature(test.outputs))(changes)
 
     def against(answers: Array) -> Array:
         answers = jax.vmap(objective.outer.weighted)(answers).reshape(len(changes), -1)
         return crowding(changes.reshape(len(changes), -1) @ answers.T / objective.count, count)
 
-    jolt = jnp.cumsum(against(bent)) - count * LARGEST_JOLT * doubts.budget
-    return jnp.maximum(against(jax.vmap(doubts.relief)(bent)), jolt)
+    jolt = jnp.cumsum(against(bent)) - count * LARGEST_JOLT * test.budget
+    return jnp.maximum(against(jax.vmap(test.relief)(bent)), jolt)
 
 
 def birth_death(
-    objective: Objective, moved: Moved, heights: Array, temperature: Scalar, doubts: Doubts, count: int, t: Array
+    objective: Objective, moved: Moved, heights: Array, temperature: Scalar, test: JumpTest, count: int, t: Array
 ) -> Moved:
     """Make up to `count` jumps: those whose fall in `V`, by both opinions, is more than heat and its cost.
 
@@ -127,8 +127,8 @@ def birth_death(
     """
     theta, velocity = moved.theta, moved.chain.velocity
     pairs = choose_pairs(objective, theta, heights, count, t)
-    fall = jnp.minimum((pairs.dying - pairs.parents) @ heights, falls(doubts.second_opinion(pairs.points)[0]))
-    gain = fall - costs(objective, pairs.points, doubts, len(theta)) - doubts.margin
+    fall = jnp.minimum((pairs.dying - pairs.parents) @ heights, falls(test.second_opinion(pairs.points)[0]))
+    gain = fall - costs(objective, pairs.points, test, len(theta)) - test.margin
     worthwhile = gain > temperature * objective.space.thermal_range(len(theta))
     jumping = (pairs.dying * worthwhile[:, None]).T
     jumped, born = jumping.any(axis=1, keepdims=True), jnp.split(pairs.points, 2)[1]

@@ -184,5 +184,8 @@ class Taken(ConicDescent):
 
     outcome: Outcome
 
+    def _lasts(self, state: State) -> bool:
+        return False
+
     def _outcome(self, objective: Objective, state: State) -> Outcome:
         return self.outcome

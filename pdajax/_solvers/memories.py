@@ -21,11 +21,11 @@ class AugmentedMemory(NamedTuple):
     root_inertia: Array
 
 
-class OpeningMemory(NamedTuple):
+class WarmUpMemory(NamedTuple):
     """Running means, which stand in for a fixed sample where a step has only one batch."""
 
     scale: Array
-    slope: Array  # the energy's fall along the lead
+    slope: Array  # the energy's fall along the offset
 
 
 class ConicMemory(NamedTuple):

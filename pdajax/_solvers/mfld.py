@@ -17,14 +17,14 @@ from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, run
 from pdajax._samplers.sampler import Sampler, as_schedule, checked_sampler
 from pdajax._samplers.target import Target, start_chain
-from pdajax._solvers.birth_death import Doubts, birth_death, pair_count, undifferentiated
+from pdajax._solvers.birth_death import JumpTest, birth_death, pair_count, undifferentiated
 from pdajax._solvers.hops import hop_together
 from pdajax._solvers.multipliers import followed, stiffened
 from pdajax._solvers.solver import BUDGET, Advice, Solver, after_move, annealed, one_move
 from pdajax._solvers.state import State
 from pdajax._solvers.targets import mean_field_target
 
-BATCH_DOUBT = 4.0  # standard deviations of a batch's error in V, which a jump's fall must also pass
+BATCH_ERRORS = 4.0  # standard deviations of a batch's error in V, which a jump's fall must also pass
 
 
 @register_dataclass
@@ -65,19 +65,19 @@ class MFLD(Solver):
         temperature, scale = objective.lambda2 * state.record.anneal, self._scale(objective, state)
         if (multipliers := state.multipliers) is not None:
             multipliers = stiffened(objective, theta, multipliers, temperature, scale, state.chain.curvature, t)
-        felt = lagrangian(objective, multipliers)
+        tilted = lagrangian(objective, multipliers)
         if objective.space.choices:
             key = key_for(state.seed, Purpose.HOPS, t)
-            theta = hop_together(felt, theta, temperature, self.batch_size, self.sampler.num_steps, t, key)
-        target = mean_field_target(felt, theta, temperature, state.chain.curvature, self.batch_size, BUDGET * scale)
+            theta = hop_together(tilted, theta, temperature, self.batch_size, self.sampler.num_steps, t, key)
+        target = mean_field_target(tilted, theta, temperature, state.chain.curvature, self.batch_size, BUDGET * scale)
         moved = run(self.sampler, target, theta, state.chain, t, key_for(state.seed, Purpose.SAMPLER, t))
         state = self._track_dual(objective, state)
         if self.birth_death:
-            moved = self._jumped(felt, state, moved._replace(theta=undifferentiated(moved.theta)), target)
+            moved = self._jumped(tilted, state, moved._replace(theta=undifferentiated(moved.theta)), target)
         if multipliers is not None:
             damping = self.sampler._pace(target, theta, moved.step_size).damping * self.sampler.num_steps
             state = replace(state, multipliers=followed(objective, moved.theta, multipliers, damping, t))
-        seen = None if moved.last is None or target.subsampled or felt is not objective else moved.last.extra
+        seen = None if moved.last is None or target.subsampled or tilted is not objective else moved.last.extra
         return self._measured(objective, after_move(objective, state, moved), seen and (seen.risk, seen.outputs))
 
     def _jumped(self, objective: Any, state: State, moved: Moved, target: Target) -> Moved:
@@ -94,12 +94,12 @@ class MFLD(Solver):
             now, evals = batch.field(theta), 1
         if not exact:
             second_opinion = other.first_variation(theta)
-            doubts = Doubts(second_opinion, now.outputs, BATCH_DOUBT * jnp.std(second_opinion(theta)[0] - now.value))
+            test = JumpTest(second_opinion, now.outputs, BATCH_ERRORS * jnp.std(second_opinion(theta)[0] - now.value))
         else:
             is_averaged = state.dual is not None and state.multipliers is None
-            doubts = Doubts(batch.potential(state.dual) if is_averaged else batch.first_variation(theta), now.outputs)
+            test = JumpTest(batch.potential(state.dual) if is_averaged else batch.first_variation(theta), now.outputs)
         moved = moved._replace(grad_evals=moved.grad_evals + evals)
-        return birth_death(batch, moved, now.value, target.temperature, doubts, pair_count(theta), state.step)
+        return birth_death(batch, moved, now.value, target.temperature, test, pair_count(theta), state.step)
 
     def _for_batches(self) -> Self:
         return one_move(self)

@@ -34,15 +34,17 @@ def measure_offset(objective: Objective, theta: Array, batch_size: int | None, k
     draws = _draws(objective, theta, subkey(key, 0))
     z = sample.outputs(draws)
     h = sample.change_columns(draws, z)
-    deviation, bend = h - h.mean(axis=-1, keepdims=True), sample.outer.stiffest_bend(z)
+    deviation, curvature = h - h.mean(axis=-1, keepdims=True), sample.outer.stiffest_curvature(z)
     count = len(z) * len(draws) * objective.lambda2
 
     def iterate(_: Array, v: Array) -> Array:
         v = v / jnp.maximum(jnp.linalg.norm(v), jnp.finfo(v.dtype).tiny)
-        return bend(deviation @ jnp.tensordot(sample.outer.weighted(v), deviation, v.ndim)) / count
+        return curvature(deviation @ jnp.tensordot(sample.outer.weighted(v), deviation, v.ndim)) / count
 
     # The draws are in no order, so any one of them is a random start.
     offset = jnp.linalg.norm(lax.fori_loop(0, POWER_ITERATIONS, iterate, deviation[..., 0]))
     if batch_size is not None:
-        offset += jnp.sum(sample.outer.weighted(deviation) * jax.vmap(bend, -1, -1)(deviation)) / (count * batch_size)
+        offset += jnp.sum(sample.outer.weighted(deviation) * jax.vmap(curvature, -1, -1)(deviation)) / (
+            count * batch_size
+        )
     return lax.stop_gradient(offset)

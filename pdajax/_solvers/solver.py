@@ -77,8 +77,12 @@ class Solver(abc.ABC):
         return state
 
     def _on_host(self, stated: Statement, problem: Statement, particles: PyTree) -> Callable[[State], "Solver"] | None:
-        """If a step is best worked out in NumPy: what does so, and gives the solver whose step records it."""
+        """Outside `jit`, what gives a solver to go on from a state, with less to compile than this one has."""
         return None
+
+    def _lasts(self, state: State) -> Any:
+        """For a solver that `_on_host` gave, whether it serves for the step after this state too."""
+        return True
 
     def _remembering(self, state: State) -> State:
         """Add what this solver alone keeps for each example, to a state that has lost it."""
@@ -253,7 +257,9 @@ def take_step(state: State, problem: Statement, solver: Solver) -> State:
         raise ValueError("A run can't gain or lose its constraints: start a new one from these particles.")
     counted = replace(state, step=state.step + 1, status=jnp.int32(Status.OK))
     new = solver._advance(objective_of(problem, state.particles), counted)
-    sound = (new.status == Status.OK) & all_finite((new.particles, new.dual, new.chain, new.info, new.multipliers))
+    sound = (new.status == Status.OK) & all_finite(
+        (flatten(new.particles), new.dual, new.chain, new.info, new.multipliers)
+    )
     halt = solver._halt(state)
     status = jnp.where((halt == Status.OK) & ~sound, jnp.int32(Status.DIVERGED), halt)
     return replace(choose(status == Status.OK, new, state), status=status)

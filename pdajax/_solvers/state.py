@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
@@ -59,9 +60,9 @@ class State:
         return getattr(self.memory, "weights", None)
 
     @property
-    def is_opening(self) -> Any:
-        """Whether the run is in `augmented.opening`. Its risk is then that of a fixed sample, and its dual is stale."""
-        return jnp.bool_(False) if self.chain is None else (self.chain.curvature == 0) & (self.chain.noise > 0)
+    def is_warming_up(self) -> Any:
+        """Whether the run is in `augmented.warm_up`. Its risk is then that of a fixed sample, and its dual is stale."""
+        return np.False_ if self.chain is None else (self.chain.curvature == 0) & (self.chain.noise > 0)
 
     def energy(self, problem: Any) -> Array:
         """As the trace has it."""

@@ -61,7 +61,7 @@ def mean_field_target(
     thermal_move = lax.stop_gradient(jnp.where(curvature > 0, jnp.sqrt(temperature / curvature), 0))
 
     def evaluate(theta: Array, key: Array, _: Any) -> Point:
-        field = objective.draw(batch_size, key).felt_field(theta, thermal_move)
+        field = objective.draw(batch_size, key).smoothed_field(theta, thermal_move)
         energy = field.risk + objective.lambda1 * objective.penalties(theta).mean()
         return Point(theta, energy, field.gradient, field._replace(gradient=None))  # type: ignore[arg-type]
 

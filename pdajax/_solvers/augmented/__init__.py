@@ -1,4 +1,4 @@
-"""Augmented dual averaging: the outer rule in `solver`, and its two preconditioners in the other modules."""
+"""Augmented dual averaging: the outer rule in `solver`, with its `warm_up` and its `preconditioning`."""
 
 from pdajax._solvers.augmented.solver import AugmentedPDA
 

@@ -1,16 +1,18 @@
 """Augmented Particle Dual Averaging."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
 from pdajax._base.checks import check_optional_counts, check_switch
 from pdajax._base.random import Purpose, key_for, subkey
-from pdajax._base.trees import STATIC, Schedule, choose, flatten, only_if, select, wrap_callables
+from pdajax._base.trees import STATIC, PyTree, Schedule, choose, flatten, only_if, select, wrap_callables
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.objective import Objective
 from pdajax._objectives.statement import Offers, Statement
@@ -18,21 +20,26 @@ from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, run
 from pdajax._samplers.sampler import Sampler, as_schedule, at_step, checked_sampler
 from pdajax._samplers.target import start_chain
-from pdajax._solvers.augmented.inertia import root_inertia
-from pdajax._solvers.augmented.opening import Plan, fly, gauge, is_sound, next_chain, opened, remembered
-from pdajax._solvers.augmented.softening import Softening, sketch, sketch_rank
-from pdajax._solvers.augmented.target import BELOW_STIFFEST, augmented_target
-from pdajax._solvers.birth_death import Doubts, birth_death, pair_count, undifferentiated
-from pdajax._solvers.memories import AugmentedMemory, OpeningMemory
+from pdajax._solvers.augmented.preconditioning import (
+    BELOW_STIFFEST,
+    Softening,
+    augmented_target,
+    root_inertia,
+    sketch,
+    sketch_rank,
+)
+from pdajax._solvers.augmented.warm_up import Plan, first_chain, gauge, is_sound, next_chain, remembered, updated
+from pdajax._solvers.birth_death import JumpTest, birth_death, pair_count, undifferentiated
+from pdajax._solvers.memories import AugmentedMemory, WarmUpMemory
 from pdajax._solvers.mfld import MFLD
 from pdajax._solvers.solver import BUDGET, Solver, after_move, annealed, one_move, require_dual
 from pdajax._solvers.state import State
 
 ABOVE_CONFINEMENT = 5.0  # Λ* over μ. The loss is then met to within a fifth even before the dual has learnt
-WATCHED = 4096  # examples, which give a risk to within a few per cent. With no more, the opening would save little
+WATCHED = 4096  # examples, which give a risk to within a few per cent. With no more, the warm-up would save little
 WIDE = 32  # numbers in a particle. From here on, the first Langevin steps are slow, and a quarter as many rows repay it
 BATCH_SIZE = 256  # a smaller batch takes nearly as long, and a larger one gains less for each example
-UPDATES_PER_MOVE = 10  # of the opening, for each of the sampler's in an outer step
+UPDATES_PER_MOVE = 10  # of the warm-up, for each of the sampler's in an outer step
 
 
 def _is_plain(objective: Objective) -> bool:
@@ -51,7 +58,7 @@ class AugmentedPDA(Solver):
     At the optimum `g = ℓ′` whatever `P` is. It takes a `Problem`, a `Mixture` or `Moments`. With constraints or a
     `Finite` leaf it is `MFLD` with birth–death.
 
-    On a `Problem` of some thousands of examples, or a `Stream`, it opens with cold moves on small batches, and the
+    On a `Problem` of some thousands of examples, or a `Stream`, it warms up with cold moves on small batches, and the
     trace's `risk` is then that of a fixed sample.
 
     Attributes:
@@ -80,12 +87,21 @@ class AugmentedPDA(Solver):
         wrap_callables(self, "anneal")
 
     def _advance(self, objective: Composite, state: State) -> State:
-        objective, state = self._heated(objective, state, state.step)
-        if not self._opens(objective):
-            return self._langevin_step(objective, state)
-        was_open = state.is_opening
-        state = only_if(was_open, functools.partial(self._opening_step, objective), state)
-        return only_if(~was_open, lambda state: self._langevin_step(objective, self._awake(objective, state)), state)
+        """A trace can't know the phase, so it holds both."""
+        warm_up, sampling = (functools.partial(kind(**vars(self))._advance, objective) for kind in (WarmUp, Sampling))
+        if not self._warms_up(objective):
+            return sampling(state)
+        return only_if(~state.is_warming_up, sampling, only_if(state.is_warming_up, warm_up, state))
+
+    def _on_host(self, stated: Statement, problem: Statement, particles: PyTree) -> Callable[[State], Solver]:
+        """Each phase compiles only when it is reached."""
+
+        def phase(state: State) -> Solver:
+            chain = jax.device_get(state.chain._replace(velocity=None, direction=None))
+            warms_up = replace(state, chain=chain).is_warming_up and self.sampler.step_size is None
+            return (WarmUp if warms_up else Sampling)(**vars(self))
+
+        return phase
 
     def _heated(self, objective: Composite, state: State, t: Array) -> tuple[Composite, State]:
         if self.anneal is None:
@@ -93,61 +109,107 @@ class AugmentedPDA(Solver):
         state = annealed(state, self.anneal, t)
         return objective.heated(state.record.anneal), state
 
-    def _opens(self, objective: Objective) -> bool:
+    def _warms_up(self, objective: Objective) -> bool:
         """A step that the user gave is taken as given, from the first."""
         fewest = WATCHED if objective.space.dimension < WIDE else WATCHED // 4
-        is_worthwhile = objective.is_larger_than(self.batch_size or fewest)
-        is_possible = objective.is_additive and not _is_plain(objective)
+        is_worthwhile = objective.problem._is_larger_than(self.batch_size or fewest, objective.like)
+        is_possible = objective.offers.additive and not _is_plain(objective)
         return is_possible and is_worthwhile and self.sampler.step_size is None
 
-    def _opening_step(self, objective: Any, state: State) -> State:
-        size, is_single = (
-            self.batch_size or (BATCH_SIZE if objective.offers.finite else None),
-            objective.offers.one_batch,
-        )
+    def _watched(self, objective: Any, state: State) -> State:
+        """`_measured`, with the risk on one fixed sample. Predictions on all the examples wait for `Sampling`."""
+        risk, z = objective.sample(WATCHED, key_for(state.seed, Purpose.VERDICT)).measure(flatten(state.particles))
+        if not self._predicts_all(objective):
+            z = self._batch(objective, state.seed, state.step + 1).outputs(flatten(state.particles))
+        elif objective.problem._is_larger_than(WATCHED, objective.like):
+            z = jnp.zeros((objective.count, *z.shape[1:]), z.dtype) if state.outputs is None else state.outputs
+        return self._measured(objective, state, (risk, z))
+
+    def _first_measured(self, objective: Objective, state: State) -> State:
+        return (self._watched if self._warms_up(objective) else self._measured)(objective, state)
+
+    def _refreshed(self, objective: Objective, state: State) -> State:
+        if not self._warms_up(objective):
+            return self._measured(objective, state)
+        state = self._watched(objective, state)
+        return only_if(~state.is_warming_up, functools.partial(self._measured, objective), state)
+
+    def _for_batches(self) -> Self:
+        return one_move(self)
+
+    def _start(self, objective: Composite, state: State) -> State:
+        (objective, state), theta = self._heated(objective, state, state.step + 1), flatten(state.particles)
+        chain = start_chain(objective.space, theta, objective.lambda2, key_for(state.seed, Purpose.START))
+        if self._warms_up(objective):
+            chain = first_chain(objective, theta, chain, key_for(state.seed, Purpose.SAMPLER))
+        if objective.offers.one_batch:
+            return replace(state, chain=chain, memory=WarmUpMemory(state.offset, state.offset))
+        if not self._predicts_all(objective):
+            return replace(state, chain=chain)
+        root = root_inertia(objective, theta, state.outputs, key_for(state.seed, Purpose.OFFSET))
+        return replace(state, chain=chain, memory=AugmentedMemory(root))
+
+    def _batch_size(self) -> int | None:
+        return self.batch_size
+
+    def _predicts_all(self, objective: Any) -> bool:
+        return objective.offers.finite and (self.batch_size is None or self.batch_size >= objective.count)
+
+    def _check_objective(self, offers: Offers, name: str) -> None:
+        require_dual(self, offers, name, streams=True)
+
+    def _checked(self, problem: Statement, dtype: Any) -> Self:
+        check_optional_counts(batch_size=self.batch_size, rank=self.rank)
+        check_switch("birth_death", self.birth_death)
+        sampler = checked_sampler(self.sampler, dtype)
+        if sampler._adjusted:
+            raise ValueError("MALA needs a fixed potential, and AugmentedPDA's moves: use KineticLangevin or Langevin.")
+        return replace(self, sampler=sampler, anneal=as_schedule("anneal", self.anneal, dtype, allow_zero=True))
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class WarmUp(AugmentedPDA):
+    """The first phase: cold moves on small batches."""
+
+    def _lasts(self, state: State) -> Array:
+        return state.is_warming_up
+
+    def _advance(self, objective: Any, state: State) -> State:
+        (objective, state), is_single = self._heated(objective, state, state.step), objective.offers.one_batch
+        size = self.batch_size or (BATCH_SIZE if objective.offers.finite else None)
         count = 1 if is_single else UPDATES_PER_MOVE * self.sampler.num_steps
         theta, plan = flatten(state.particles), Plan(state.step, count, size, key_for(state.seed, Purpose.RESTART))
         scale, risk = gauge(objective, theta, subkey(plan.key, plan.t))
         if is_single:
             memory = remembered(objective.batch, theta, state.chain.velocity, scale, state.memory, plan.t)
             state, scale = replace(state, memory=memory), memory.scale
-        flight = fly(objective, theta, state.chain, plan, scale, risk)
+        made = updated(objective, theta, state.chain, plan, scale, risk)
 
         gradients: Any = count * (size / objective.count if self._predicts_all(objective) else 1)
         state = state if self._predicts_all(objective) else self._track_dual(objective, state)
-        moved = Moved(flight.theta, state.chain, flight.step, gradients, state.record.acceptance, jnp.bool_(False))
+        moved = Moved(made.theta, state.chain, made.step, gradients, state.record.acceptance, jnp.bool_(False))
         new = self._watched(objective, after_move(objective, state, moved))
         before, after = state.energy(objective), new.energy(objective)
-        is_kept = is_sound(flight, before - after)
+        is_kept = is_sound(made, before - after)
         new = choose(is_kept, new, state)
 
-        fall = flight.friction * state.memory.slope if is_single else before - after
-        flight, key = flight._replace(theta=flatten(new.particles)), key_for(state.seed, Purpose.START, plan.t)
-        new = replace(new, chain=next_chain(objective, state.chain, flight, fall, is_kept, plan, key))
-        return replace(new, record=select(new.is_opening, new.record, new.record.with_short_memory()))
+        fall = made.friction * state.memory.slope if is_single else before - after
+        made, key = made._replace(theta=flatten(new.particles)), key_for(state.seed, Purpose.START, plan.t)
+        new = replace(new, chain=next_chain(objective, state.chain, made, fall, is_kept, plan, key))
+        return replace(new, record=select(new.is_warming_up, new.record, new.record.with_short_memory()))
 
-    def _watched(self, objective: Any, state: State) -> State:
-        """`_measured`, with the risk on one fixed sample. Predictions on all the examples wait for `_awake`."""
-        risk, z = objective.sample(WATCHED, key_for(state.seed, Purpose.VERDICT)).measure(flatten(state.particles))
-        if not self._predicts_all(objective):
-            z = self._batch(objective, state.seed, state.step + 1).outputs(flatten(state.particles))
-        elif objective.is_larger_than(WATCHED):
-            z = jnp.zeros((objective.count, *z.shape[1:]), z.dtype) if state.outputs is None else state.outputs
-        return self._measured(objective, state, (risk, z))
 
-    def _first_measured(self, objective: Objective, state: State) -> State:
-        return (self._watched if self._opens(objective) else self._measured)(objective, state)
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Sampling(AugmentedPDA):
+    """The second phase: Langevin moves, and birth–death."""
 
-    def _refreshed(self, objective: Objective, state: State) -> State:
-        if not self._opens(objective):
-            return self._measured(objective, state)
-        state = self._watched(objective, state)
-        return only_if(~state.is_opening, functools.partial(self._measured, objective), state)
+    def _advance(self, objective: Composite, state: State) -> State:
+        objective, state = self._heated(objective, state, state.step)
+        return self._langevin_step(objective, self._caught_up(objective, state) if self._warms_up(objective) else state)
 
-    def _for_batches(self) -> Self:
-        return one_move(self)
-
-    def _awake(self, objective: Composite, state: State) -> State:
+    def _caught_up(self, objective: Composite, state: State) -> State:
         """Before the first Langevin step, the predictions and the dual catch up with the particles."""
 
         def caught_up(state: State) -> State:
@@ -174,8 +236,8 @@ class AugmentedPDA(Solver):
         moved = moved._replace(theta=moved.theta / root, grad_evals=moved.grad_evals + 1)  # the sketch costs about one
         if self.birth_death:
             found, moved = moved.last.extra, moved._replace(theta=undifferentiated(moved.theta))
-            doubts = Doubts(objective.potential(found.dual), found.outputs, relief=soften.__call__, budget=budget)
-            moved = birth_death(objective, moved, found.heights, objective.lambda2, doubts, pair_count(theta), t)
+            test = JumpTest(objective.potential(found.dual), found.outputs, relief=soften.__call__, budget=budget)
+            moved = birth_death(objective, moved, found.heights, objective.lambda2, test, pair_count(theta), t)
         return self._measured(objective, after_move(objective, state, moved))
 
     def _softening(self, objective: Composite, state: State, budget: Array) -> Softening:
@@ -188,32 +250,3 @@ class AugmentedPDA(Solver):
         # A softened mode's thermal motion adds λ₂/2M, times its curvature over Λ*, to the risk.
         share = jnp.where(objective.lambda2 > 0, objective.lambda2 / (2 * len(theta) * budget), 0)
         return Softening.of(objective, y, z, least, share)
-
-    def _start(self, objective: Composite, state: State) -> State:
-        (objective, state), theta = self._heated(objective, state, state.step + 1), flatten(state.particles)
-        chain = start_chain(objective.space, theta, objective.lambda2, key_for(state.seed, Purpose.START))
-        if self._opens(objective):
-            chain = opened(objective, theta, chain, key_for(state.seed, Purpose.SAMPLER))
-        if objective.offers.one_batch:
-            return replace(state, chain=chain, memory=OpeningMemory(state.offset, state.offset))
-        if not self._predicts_all(objective):
-            return replace(state, chain=chain)
-        root = root_inertia(objective, theta, state.outputs, key_for(state.seed, Purpose.OFFSET))
-        return replace(state, chain=chain, memory=AugmentedMemory(root))
-
-    def _batch_size(self) -> int | None:
-        return self.batch_size
-
-    def _predicts_all(self, objective: Any) -> bool:
-        return objective.offers.finite and (self.batch_size is None or self.batch_size >= objective.count)
-
-    def _check_objective(self, offers: Offers, name: str) -> None:
-        require_dual(self, offers, name, streams=True)
-
-    def _checked(self, problem: Statement, dtype: Any) -> Self:
-        check_optional_counts(batch_size=self.batch_size, rank=self.rank)
-        check_switch("birth_death", self.birth_death)
-        sampler = checked_sampler(self.sampler, dtype)
-        if sampler._adjusted:
-            raise ValueError("MALA needs a fixed potential, and AugmentedPDA's moves: use KineticLangevin or Langevin.")
-        return replace(self, sampler=sampler, anneal=as_schedule("anneal", self.anneal, dtype, allow_zero=True))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from pdajax._intervals.interval import (
+from pdajax._bounds.intervals.interval import (
     HUGE,
     TINY,
     Interval,
@@ -121,7 +121,7 @@ def _digamma_slope(x: Interval, _: Interval) -> Interval:
     return _unless(x.lo <= 0, _trusted(special.polygamma(1, hi), special.polygamma(1, lo)))
 
 
-def _digamma_bend(x: Interval, _: Interval) -> Interval:
+def _digamma_curvature(x: Interval, _: Interval) -> Interval:
     """It lies between `−1/x² − 2/x³` and `−1/x² − 1/x³`."""
     inverse = reciprocal(x)
     factor = _plus(1, multiply(Interval(np.asarray(1.0), np.asarray(2.0)), inverse))
@@ -132,7 +132,7 @@ def _cbrt_slope(_: Interval, y: Interval) -> Interval:
     return _times(1 / 3, reciprocal(square(y)))
 
 
-def _cbrt_bend(_: Interval, y: Interval) -> Interval:
+def _cbrt_curvature(_: Interval, y: Interval) -> Interval:
     return _unless(y.holds(0), _times(-2 / 9, power(-5).range(y)))
 
 
@@ -140,7 +140,7 @@ def _erf_slope(x: Interval, *_: Interval) -> Interval:
     return _times(2 / math.sqrt(math.pi), exp(negative(square(x))))
 
 
-def _erf_bend(x: Interval, *_: Interval) -> Interval:
+def _erf_curvature(x: Interval, *_: Interval) -> Interval:
     return multiply(_times(-2, x), _erf_slope(x))
 
 
@@ -148,7 +148,7 @@ def _tanh_slope(_: Interval, y: Interval) -> Interval:
     return _plus(1, negative(square(y)))
 
 
-def _tanh_bend(_: Interval, y: Interval) -> Interval:
+def _tanh_curvature(_: Interval, y: Interval) -> Interval:
     """`2y³ − 2y`, whose extremes are ±0.7698 at `y = ∓0.57735`."""
     a, b = (2 * end * (end * end - 1) for end in y)
     lo = np.where((y.lo < 0.5774) & (y.hi > 0.5773), -0.7699, np.minimum(a, b))
@@ -211,7 +211,7 @@ FUNCTIONS = {
         _outside(-1),
     ),
     "sqrt": power(0.5),
-    "cbrt": Function(_rising(np.cbrt), _cbrt_slope, _cbrt_bend),
+    "cbrt": Function(_rising(np.cbrt), _cbrt_slope, _cbrt_curvature),
     "square": power(2),
     "sin": Function(sin, lambda x, _: cos(x), lambda _, y: negative(y), _AT_INFINITY),
     "cos": Function(cos, lambda x, _: negative(sin(x)), lambda _, y: negative(y), _AT_INFINITY),
@@ -237,7 +237,7 @@ FUNCTIONS = {
     ),
     "sinh": Function(sinh, lambda x, _: cosh(x), lambda _, y: y),
     "cosh": Function(cosh, lambda x, _: sinh(x), lambda _, y: y),
-    "tanh": Function(_rising(np.tanh, -1, 1), _tanh_slope, _tanh_bend),
+    "tanh": Function(_rising(np.tanh, -1, 1), _tanh_slope, _tanh_curvature),
     "asinh": Function(
         _rising(np.arcsinh),
         lambda _, y: reciprocal(cosh(y)),
@@ -261,15 +261,15 @@ FUNCTIONS = {
         lambda x, y: multiply(_logistic_slope(x, y), _plus(1, _times(-2, y))),
         has_minus_zero=False,
     ),
-    "erf": Function(_rising(special.erf, -1, 1), _erf_slope, _erf_bend),
+    "erf": Function(_rising(special.erf, -1, 1), _erf_slope, _erf_curvature),
     "erfc": Function(
         lambda x: _rising(lambda end: special.erfc(-end), 0, 2)(negative(x)),
         lambda x, _: negative(_erf_slope(x)),
-        lambda x, _: negative(_erf_bend(x)),
+        lambda x, _: negative(_erf_curvature(x)),
         has_minus_zero=False,
     ),
     "lgamma": Function(_lgamma, _digamma, _trigamma),
-    "digamma": Function(_digamma, _digamma_slope, _digamma_bend, lambda x: (x.lo <= 0, x.hi == -np.inf)),
+    "digamma": Function(_digamma, _digamma_slope, _digamma_curvature, lambda x: (x.lo <= 0, x.hi == -np.inf)),
     "abs": Function(
         absolute,
         lambda x, _: point(np.sign(x.lo)),

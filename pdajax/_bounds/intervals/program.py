@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from pdajax._intervals.equations import Unsupported, rule_for
-from pdajax._intervals.forms import Form, of_array, of_boxes
-from pdajax._intervals.steps import steps_of
-from pdajax._intervals.strictness import strict_slots
+from pdajax._bounds.intervals.equations import Unsupported, rule_for
+from pdajax._bounds.intervals.forms import Form, of_array, of_boxes
+from pdajax._bounds.intervals.steps import steps_of
+from pdajax._bounds.intervals.strictness import strict_slots
 
 __all__ = ["Program", "Unsupported"]
 

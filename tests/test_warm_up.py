@@ -1,4 +1,4 @@
-"""`AugmentedPDA` on many examples: the opening on batches, and the Langevin moves that it hands over to."""
+"""`AugmentedPDA` on many examples: the warm-up on batches, and the Langevin moves that it hands over to."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ import pdajax
 import tasks
 from pdajax import AugmentedPDA, Status
 from pdajax._objectives.rows import rows_in_turn
-from support import KEY, assert_mean, start
+from support import KEY, assert_mean, may_end, start
 
 FEW = tasks.planar(lambda2=2e-3)[0]
 X, Y = (jnp.asarray(rows, jnp.float32) for rows in FEW.data)
@@ -44,17 +44,18 @@ def test_it_ends_at_the_optimum_with_its_heat(problem, batch_size, steps):
     solver, exact = AugmentedPDA(batch_size=batch_size), pdajax.quadrature.solve(FEW, like=X[0])
     state = solver.init(problem, start(FEW, 512), key=KEY)
     solution = pdajax.resume(problem, solver, state, num_steps=steps)
-    assert state.is_opening and not solution.state.is_opening and solution.status == Status.OK
+    assert state.is_warming_up and not solution.state.is_warming_up and solution.status == Status.OK
     points, mass = exact.points.reshape(-1, 2), exact.mass.ravel()
     assert_mean(solution.particles, mass @ points)
     assert_mean((solution.particles - mass @ points) ** 2, mass @ (points - mass @ points) ** 2)
 
 
+@may_end("NOT_CONVERGED")
 def test_it_resumes_exactly_on_both_sides_of_the_handover(tmp_path):
     problem, solver = replace(MANY, lambda2=1e-7), AugmentedPDA()
     whole = pdajax.solve(problem, solver, start(FEW, 32), num_steps=24, key=KEY)
     part = pdajax.solve(problem, solver, start(FEW, 32), num_steps=1, key=KEY)
-    assert part.state.is_opening and not whole.state.is_opening
+    assert part.state.is_warming_up and not whole.state.is_warming_up
     for _ in range(23):
         pdajax.save(tmp_path / "run.npz", part)
         part = pdajax.resume(problem, solver, pdajax.load(tmp_path / "run.npz", like=part).state, num_steps=1)
@@ -92,7 +93,7 @@ def test_a_sweep_hands_each_member_over_at_its_own_time():
 
     values = np.float32([1e-9, 0.1])
     swept = jax.jit(jax.vmap(run))(values)
-    assert swept.state.is_opening.tolist() == [True, False]
+    assert swept.state.is_warming_up.tolist() == [True, False]
     for member, value in enumerate(values):
         np.testing.assert_allclose(swept.trace["risk"][member], run(value).trace["risk"], rtol=1e-2)
 
@@ -108,12 +109,21 @@ def test_it_keeps_to_a_domain_and_heeds_sample_weights():
     assert solution.particles[:, 0].min() > 0.99
 
 
-def test_a_gradient_through_the_opening_is_finite_and_has_the_right_sign():
-    def penalty(lambda1):
-        problem, solver = replace(MANY, lambda1=lambda1, lambda2=1e-6), AugmentedPDA(birth_death=False)
-        return pdajax.solve(problem, solver, start(FEW, 16), num_steps=3, key=KEY).trace["regularizer"][-1]
+def test_a_gradient_through_the_warm_up_is_that_of_the_closed_form():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(20_000, 2))
+    y = x @ [1, -1] + 0.1 * random.normal(size=len(x))
 
-    assert -np.inf < jax.grad(penalty)(0.01) < 0
+    def first_weight(lambda1, key):
+        problem = replace(ridge(x, y, 0.1)[0], lambda1=lambda1)
+        solution = pdajax.solve(problem, AugmentedPDA(birth_death=False), start(FEW, 16), num_steps=10, key=key)
+        return solution.particles[:, 0].mean(), solution.state.is_warming_up
+
+    slopes, is_warming_up = jax.vmap(jax.grad(first_weight, has_aux=True), (None, 0))(0.1, jax.random.split(KEY, 16))
+    hessian = x.T @ x / len(y) + 0.2 * np.eye(2)
+    exact = -2 * np.linalg.solve(hessian, np.linalg.solve(hessian, x.T @ y / len(y)))[0]
+    assert is_warming_up.all() and slopes.std() < abs(exact) / 4
+    assert_mean(slopes, exact)
 
 
 def negative_log(z, y):
@@ -145,3 +155,10 @@ def test_a_tolerance_stops_it_on_a_stream():
     solution = pdajax.solve(problem, AugmentedPDA(), start(FEW, 16), num_steps=200, tolerance=0.01, key=KEY)
     assert solution.status == Status.OK and solution.state.step < 50
     assert np.sum((np.mean(solution.particles, axis=0) - np.array([2, -1])) ** 2) < 0.01
+
+
+@may_end("NOT_CONVERGED")
+def test_a_run_that_ends_in_its_warm_up_traces_no_langevin_move(monkeypatch):
+    monkeypatch.setattr(pdajax.KineticLangevin, "_update", None)
+    solution = pdajax.solve(replace(MANY, lambda2=1e-7), AugmentedPDA(), start(FEW, 24), num_steps=2, key=KEY)
+    assert solution.state.is_warming_up and solution.trace["energy"][1] < solution.trace["energy"][0]

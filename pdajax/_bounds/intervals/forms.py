@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pdajax._intervals import interval
-from pdajax._intervals.functions import Function
-from pdajax._intervals.interval import EPS, EXACT_INTEGERS, HUGE, TINY, Interval, point
+from pdajax._bounds.intervals import interval
+from pdajax._bounds.intervals.functions import Function
+from pdajax._bounds.intervals.interval import EPS, EXACT_INTEGERS, HUGE, TINY, Interval, point
 
 
 class Form(NamedTuple):
@@ -189,10 +189,10 @@ def _expanded(function: Function, x: Form) -> Form:
     at, around = point(x.centre), Interval(np.minimum(x.lo, x.centre), np.maximum(x.hi, x.centre))
     value = function.range(at)
     slope = function.first(at, value)
-    bend = function.second(around, Interval(*_joined(function, x, plain, around)))
+    curvature = function.second(around, Interval(*_joined(function, x, plain, around)))
     far = np.maximum(around.hi - x.centre, x.centre - around.lo)
     half_square = far * far * (0.5 + 2 * EPS) + TINY
-    below, above = np.minimum(bend.lo, 0) * half_square, np.maximum(bend.hi, 0) * half_square
+    below, above = np.minimum(curvature.lo, 0) * half_square, np.maximum(curvature.hi, 0) * half_square
     radius = (
         (above - below) * (0.5 + EPS)
         + (value.hi - value.lo)

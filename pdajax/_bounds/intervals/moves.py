@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pdajax._intervals.forms import Form
+from pdajax._bounds.intervals.forms import Form
 
 
 def broadcast(x: Form, shape: tuple[int, ...]) -> Form:

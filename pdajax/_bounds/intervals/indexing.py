@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from pdajax._intervals import forms
-from pdajax._intervals.forms import Form, anything, chosen
-from pdajax._intervals.moves import concatenate, reshape
+from pdajax._bounds.intervals import forms
+from pdajax._bounds.intervals.forms import Form, anything, chosen
+from pdajax._bounds.intervals.moves import concatenate, reshape
 
 # Which of each one's operands hold the entries. The others are indices.
 TAKES = {

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from pdajax._intervals import forms, indexing, moves
-from pdajax._intervals.forms import Form
-from pdajax._intervals.rules import LOGIC, RULES, UNCHANGED, Rule, truncated, wrapped
+from pdajax._bounds.intervals import forms, indexing, moves
+from pdajax._bounds.intervals.forms import Form
+from pdajax._bounds.intervals.rules import LOGIC, RULES, UNCHANGED, Rule, truncated, wrapped
 
 WHOLE = np.dtype(bool), *(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 NARROW = tuple(map(np.dtype, (jnp.float32, jnp.float16, jnp.bfloat16)))

@@ -6,11 +6,11 @@ import numpy as np
 
 from pdajax._base.progress import patience
 from pdajax._base.trees import PyTree
-from pdajax._intervals.interval import EPS
-from pdajax._proofs.boxes import cover, cover_size
-from pdajax._proofs.integrals import Cover
-from pdajax._proofs.lowest import lowest
-from pdajax._proofs.potential import Potential, highest_excess
+from pdajax._bounds.boxes.cover import cover, cover_size
+from pdajax._bounds.boxes.integrals import Cover
+from pdajax._bounds.boxes.lowest import lowest
+from pdajax._bounds.boxes.potential import Potential, highest_excess
+from pdajax._bounds.intervals.interval import EPS
 
 FIRST_LOOK = 2048  # boxes, at which the means are first worked out. They are again whenever that has doubled
 

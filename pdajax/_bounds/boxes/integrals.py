@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from pdajax._intervals.forms import Form
-from pdajax._intervals.interval import HUGE, Interval, outward
-from pdajax._intervals.program import Program
-from pdajax._proofs.boxes import Boxes, joined, rows_of
+from pdajax._bounds.boxes.cover import Boxes, joined, rows_of
+from pdajax._bounds.intervals.forms import Form
+from pdajax._bounds.intervals.interval import HUGE, Interval, outward
+from pdajax._bounds.intervals.program import Program
 
 SLACK = 1e-9  # of each logarithm, or of 1: far more than the rounding of the formulas here, or of a billion terms' sum
 SHARE = 0.25  # of the boxes, at most, that are halved in a round

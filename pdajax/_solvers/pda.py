@@ -1,33 +1,50 @@
-"""Particle Dual Averaging."""
+"""Particle Dual Averaging. `PDA._advance` is the paper's outer step. Its inner loop samples `gibbs_target`.
+
+After the class come the three things that are added to it: a lead, a rescue, and a history for streams.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.tree_util import register_dataclass
 
 from pdajax._base.checks import as_scalar, check_optional_counts, check_switch
 from pdajax._base.limits import NUMBERS
 from pdajax._base.random import Purpose, key_for, normal_beside, subkey
 from pdajax._base.status import Status
-from pdajax._base.trees import STATIC, PyTree, Scalar, Schedule, flatten, length, row_size, unwrap, wrap_callables
+from pdajax._base.trees import (
+    STATIC,
+    PyTree,
+    Scalar,
+    Schedule,
+    flatten,
+    length,
+    quotient,
+    row_size,
+    unwrap,
+    wrap_callables,
+)
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.objective import Objective
+from pdajax._objectives.rows import Rows
 from pdajax._objectives.statement import Offers, Statement, squared_norm
 from pdajax._objectives.stream import drawn_size
 from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, repeat, run
 from pdajax._samplers.sampler import Sampler, as_schedule, checked_sampler
 from pdajax._samplers.target import Target, start_chain
-from pdajax._solvers.birth_death import Doubts, birth_death, infinite_under_grad, undifferentiated
+from pdajax._solvers.birth_death import JumpTest, birth_death, infinite_under_grad, undifferentiated
 from pdajax._solvers.memories import PDAMemory
 from pdajax._solvers.offset import FRICTION, measure_offset
-from pdajax._solvers.pda import history
-from pdajax._solvers.pda.lead import lead, track
 from pdajax._solvers.solver import BUDGET, Advice, Solver, after_move, dual_weight, require_dual, with_acceptance
 from pdajax._solvers.state import State
 from pdajax._solvers.targets import gibbs_target, subsampled_gibbs_target
+
+LONGEST_LEAD = 10  # outer steps
+MEMORY = 1 - 2 / LONGEST_LEAD  # of the running sums, from one outer step to the next: they span half the longest lead
 
 
 class Additions(NamedTuple):
@@ -92,7 +109,7 @@ class PDA(Solver):
     def _advance(self, objective: Any, state: State) -> State:
         additions, s = self._additions(), state.step + state.offset
         batch, slopes = self._slopes(objective, state)
-        state, seen, rows = history.keep(state, batch) if self.history else (state, objective, batch.rows)
+        state, seen, rows = _kept(state, batch) if self.history else (state, objective, batch.rows)
 
         dual = aim = seen.outer.average_in(state.dual, slopes, rows, dual_weight(s))
         if additions.lead:
@@ -104,7 +121,9 @@ class PDA(Solver):
         new = self._measured(objective, after_move(objective, replace(state, dual=dual), moved))
         if not additions.lead:
             return new
-        return replace(new, memory=PDAMemory(track(seen, new.memory.residuals, dual, state.outputs, new.outputs)))
+        return replace(
+            new, memory=PDAMemory(_residual_sums(seen, new.memory.residuals, dual, state.outputs, new.outputs))
+        )
 
     def _additions(self) -> Additions:
         unset = self.offset, self.batch_size, self.inner_batch_size, self.repeats, self.history
@@ -116,7 +135,7 @@ class PDA(Solver):
         theta = flatten(state.particles)
         confinement = gibbs_factor(s) / seen.lambda2 * seen.confinement(theta)
         stiffness = self.sampler._curvature_for(state.info["step_size"], theta.shape[1]) / confinement
-        return jnp.minimum(lead(state.memory.residuals, stiffness, self.sampler.num_steps) * dual_weight(s), 1)
+        return jnp.minimum(_lead(state.memory.residuals, stiffness, self.sampler.num_steps) * dual_weight(s), 1)
 
     def _target(self, objective: Objective, seen: Composite, state: State, dual: Array, c: Array) -> Target:
         theta = flatten(state.particles)
@@ -146,7 +165,7 @@ class PDA(Solver):
             size = None if first.rows is ... else first.count
             offset = measure_offset(objective, theta, size, key_for(state.seed, Purpose.OFFSET))
         state = replace(state, chain=chain, offset=jnp.asarray(offset), memory=PDAMemory(jnp.zeros(2, theta.dtype)))
-        return history.with_slots(state, first, self.history) if self.history else state
+        return _with_slots(state, first, self.history) if self.history else state
 
     def _info(self, state: State) -> dict[str, Array]:
         return with_acceptance(state, self.sampler)
@@ -210,8 +229,50 @@ class PDA(Solver):
         return replace(self, sampler=sampler, offset=offset, repeats=as_schedule("repeats", self.repeats, dtype))
 
 
+def _residual_sums(objective: Composite, sums: Array, dual: Array, before: Array, now: Array) -> Array:
+    """Running sums of the square of the residual `ℓ′ − g`, and of its change between two steps' predictions."""
+    slopes = objective.outer.slopes(now)
+    size, change = (
+        objective.outer.mean((slopes - dual) ** 2),
+        objective.outer.mean((slopes - objective.outer.slopes(before)) ** 2),
+    )
+    return MEMORY * sums + jnp.stack([size, change]) / 2
+
+
+def _lead(sums: Array, stiffness: Array, inner_steps: int) -> Array:
+    """How many outer steps to look ahead: no more than the residual lasts, or than the particles lag.
+
+    They sample for `g + lead·w·(ℓ′ − g)`, the dual after `lead` more steps of weight `w` if `ℓ′` held still. At the
+    optimum `ℓ′ = g`, so it stays where it is; around it, the extra term damps the predictions' noise.
+
+    A residual that keeps a share ρ of itself each step has `size/change = 1/(2 − 2ρ)`, about half its life. Too
+    long a lead makes it swing from side to side, which shortens the lead again. The slowest motion of the particles
+    takes about `2√stiffness` updates, with the stiffness `Λ/μ`; where that is 1 they keep up, and need no lead.
+    """
+    size, change = sums
+    lasts = quotient(size, change, jnp.where(size > 0, jnp.inf, 0)) - 1
+    lag = 2 * (jnp.sqrt(stiffness) - 1) / inner_steps
+    return lax.stop_gradient(jnp.clip(jnp.nan_to_num(jnp.minimum(lasts, lag)), 0, LONGEST_LEAD))
+
+
 def _rescued(seen: Composite, moved: Moved, z: Array, t: Array, *, is_wanted: bool) -> Moved:
     """One jump. The dual lags, so `f` alone would go on sending mass after enough has arrived: `ℓ′` must agree."""
     moved = moved._replace(theta=undifferentiated(moved.theta)) if is_wanted else moved
-    doubts = Doubts(seen.potential(seen.outer.slopes(z)), z, infinite_under_grad(moved.theta))
-    return birth_death(seen, moved, seen.lambda2 * moved.first.value, seen.lambda2, doubts, 1, t)
+    test = JumpTest(seen.potential(seen.outer.slopes(z)), z, infinite_under_grad(moved.theta))
+    return birth_death(seen, moved, seen.lambda2 * moved.first.value, seen.lambda2, test, 1, t)
+
+
+def _with_slots(state: State, first: Composite, slots: int) -> State:
+    """On a stream the dual has an entry for every example seen, so each step's batch gets a slot of its own.
+
+    Empty slots have no weight. They copy real inputs, on which the neuron is sure to be finite.
+    """
+    x, dual = jax.tree.map(lambda leaf: jnp.repeat(leaf, slots, axis=0), (first.x, state.outputs))
+    return replace(state, dual=jnp.zeros_like(dual), memory=state.memory._replace(x=x))
+
+
+def _kept(state: State, batch: Composite) -> tuple[State, Composite, Array]:
+    """Put this step's batch in its slot. Also returns the objective on every slot, and the batch's rows there."""
+    rows = (state.step - 1) * batch.count + jnp.arange(batch.count)
+    x = jax.tree.map(lambda kept, new: kept.at[rows].set(new), state.memory.x, batch.x)
+    return replace(state, memory=state.memory._replace(x=x)), batch.over(Rows(x)), rows

@@ -9,8 +9,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from pdajax._intervals.functions import FUNCTIONS
-from pdajax._intervals.steps import Step
+from pdajax._bounds.intervals.functions import FUNCTIONS
+from pdajax._bounds.intervals.steps import Step
 
 # A NaN in an operand is a NaN at the same place in the result,
 ENTRYWISE = {

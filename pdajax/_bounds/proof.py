@@ -12,14 +12,14 @@ from pdajax._base.compile import is_tracing
 from pdajax._base.limits import ATOMS, NUMBERS
 from pdajax._base.status import ConvergenceWarning
 from pdajax._base.trees import PyTree, length, row_size
+from pdajax._bounds.boxes.bounds import Proved, cold, warm
+from pdajax._bounds.boxes.potential import Potential, exactly, exactly_held, offered_energy
 from pdajax._diagnostics.held import check_one_run, held
 from pdajax._driver.exactly import Run
 from pdajax._exchange.choice import on_host
 from pdajax._exchange.rounds import NOT_CONVEX
 from pdajax._objectives.prepare import NEEDS_DUAL, offers_of, prepare_dual
 from pdajax._objectives.statement import Statement
-from pdajax._proofs.bounds import Proved, cold, warm
-from pdajax._proofs.potential import Potential, exactly, exactly_held, offered_energy
 
 MOST_BOXES = 2_000_000
 MOST_WITNESSES = 16  # each is the deepest well that is left
@@ -78,7 +78,7 @@ def prove(problem: Statement, solution: Any, *, gap: float, max_boxes: int = MOS
         NUMBERS.check("max_boxes × twice the numbers in a particle", max_boxes, 2, row_size(start.particles))
         kept = getattr(held(solution).state, "dual", None)
         is_averaged = (
-            start.problem.lambda2 > 0 and kept is not None and not getattr(held(solution).state, "is_opening", 0)
+            start.problem.lambda2 > 0 and kept is not None and not getattr(held(solution).state, "is_warming_up", 0)
         )
         potential = start.potential(
             prepare_dual(start.problem, start.particles, np.asarray(kept)) if is_averaged else None

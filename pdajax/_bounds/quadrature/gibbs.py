@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdajax._quadrature.risks import Risk
+from pdajax._bounds.quadrature.risks import Risk
 
 Figures = dict[str, Any]
 

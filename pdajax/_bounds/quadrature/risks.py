@@ -57,7 +57,7 @@ class OnExamples(NamedTuple):
         zero = jnp.zeros((n, n)), jnp.zeros(n), jnp.zeros(n)
         products, left, right = sum_tiles(moments, (self.points, mass), max(TILE_ENTRIES // n, 1), zero)
         covariance = (products - jnp.outer(left, right)).reshape(*z.shape, n)
-        return jax.vmap(objective.outer.bend(z), -1, -1)(covariance).reshape(n, n) / len(z)
+        return jax.vmap(objective.outer.curvature(z), -1, -1)(covariance).reshape(n, n) / len(z)
 
 
 class OnPairs(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from pdajax._intervals import forms, moves
-from pdajax._intervals.forms import (
+from pdajax._bounds.intervals import forms, moves
+from pdajax._bounds.intervals.forms import (
     Form,
     add,
     apply,
@@ -22,8 +22,8 @@ from pdajax._intervals.forms import (
     of_interval,
     or_else,
 )
-from pdajax._intervals.functions import FUNCTIONS, ROUND_AWAY, ROUND_TO_EVEN, power
-from pdajax._intervals.interval import EXACT_INTEGERS, TINY, Interval, absolute, outward, point
+from pdajax._bounds.intervals.functions import FUNCTIONS, ROUND_AWAY, ROUND_TO_EVEN, power
+from pdajax._bounds.intervals.interval import EXACT_INTEGERS, TINY, Interval, absolute, outward, point
 
 Rule = Callable[..., Any]
 

@@ -17,11 +17,11 @@ from jax import Array
 from pdajax._base.checks import prepare_particles
 from pdajax._base.compile import compiled
 from pdajax._base.trees import PyTree, flatten, length, take, working_dtype
+from pdajax._bounds.intervals.program import Program
 from pdajax._diagnostics.held import held, multipliers_of
 from pdajax._exchange.choice import widened
 from pdajax._exchange.region import column_lengths
 from pdajax._exchange.tiled import is_concave
-from pdajax._intervals.program import Program
 from pdajax._objectives.lagrangian import Constraints
 from pdajax._objectives.particles import masses
 from pdajax._objectives.prepare import composite_of, prepare

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdajax._intervals.program import Program
-from pdajax._proofs.boxes import Boxes, joined, rows_of
+from pdajax._bounds.boxes.cover import Boxes, joined, rows_of
+from pdajax._bounds.intervals.program import Program
 
 FEWEST, SHARE = 256, 0.25  # of the open boxes, that are halved in a round: the lowest
 ROUGHLY = 0.01  # of its depth, to which a well below the goal is measured
