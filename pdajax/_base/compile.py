@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -112,6 +113,15 @@ class compiled:
 
     def __call__(self, *arguments: PyTree, **settings: Any) -> PyTree:
         return self.program(*arguments, **settings)(*arguments)
+
+    def while_compiling(self, other_work: Callable[[], Any], *arguments: PyTree) -> None:
+        """If these arguments' shapes are new, compile for them on another thread, and do the work on this one."""
+        known = self._kept.cache_info().misses
+        program = self.program(*arguments)
+        if self._kept.cache_info().misses > known:
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(program.lower(*arguments).compile)  # an error will come again from the call itself
+                other_work()
 
     def form(self, *arguments: PyTree) -> PyTree:
         """The shapes and dtypes of the results, from a trace that is kept."""

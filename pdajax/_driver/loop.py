@@ -188,6 +188,8 @@ def _in_blocks(
         while True:
             began = time.perf_counter()
             stepping = replace(job.stepping, solver=ahead(state)) if ahead else job.stepping
+            if not done and job.gap is None:
+                _block.while_compiling(functools.partial(look.prepare, state), state, stepping, np.int32(count))
             taken, state, trace = _block(state, stepping, np.int32(count))
             if is_tracing((state, trace)):
                 return None

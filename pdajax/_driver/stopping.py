@@ -127,6 +127,13 @@ class Lookout:
         self.problem, self.tolerance, self.is_draft = problem, tolerance, is_draft
         self._samples: Any = None
 
+    def prepare(self, state: State) -> None:
+        """Compile the status's kernels, by using them. Which ones a constraint needs is known only at the end."""
+        if suits_host((state, self.problem)) and not self.problem.constraints:
+            with like_jax():
+                guide, judge = self._samples = samples_of(np, state, self.problem)
+                assess(guide, judge, state, TOLERANCE if self.tolerance is None else None)
+
     def __call__(self, state: State, *, is_last: Any = False) -> tuple[Array, Array]:
         tolerance = np.zeros((), state.offset.dtype) if self.tolerance is None else self.tolerance
         if not suits_host((state, self.problem, tolerance)):
