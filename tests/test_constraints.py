@@ -9,7 +9,7 @@ import pytest
 from scipy import optimize
 
 import pdajax
-from gallery.capacity import minus_information
+from gallery.capacity import fit, minus_information
 from gallery.capacity import state as channel
 from pdajax import MFLD, ConicDescent, Constraint, Status
 from pdajax.domains import Box
@@ -78,6 +78,14 @@ def test_the_bound_heeds_the_constraints():
     for key in jax.random.split(KEY, 4):
         bound = pdajax.certify_energy(problem, jnp.linspace(0.5, 1, 8), key=key)
         assert bound.energy < exact - 1e-4 < bound.lower_bound <= exact + 1e-6
+
+
+def test_a_flat_optimum_ends_with_its_constraint_met(float64):
+    """With so high a peak the best input is nearly normal, whose capacity is Shannon's."""
+    problem = channel(5.0, 3.0)
+    solution = jax.jit(fit)(problem)
+    assert solution.status == Status.OK and solution.weights @ solution.particles**2 <= 3 + 1e-13
+    assert 0 < np.log(1 + 3) / 2 + solution.trace["energy"][-1] < 1e-3
 
 
 @pytest.mark.heavy

@@ -92,6 +92,8 @@ class Dense(Pooled):
         is_enough = self.is_no_worse(moved.at, pool.at, tolerance) & (
             self._gap_on(moved, pool) <= ROUNDINGS * tolerance
         )
+        # Newton's step leaves a miss of second order, which near a flat optimum never dies away. A weighing has none.
+        is_enough &= self.misses(pool.at).any() | ~self.misses(moved.at).any()
 
         def by_exchange(own: Iterate) -> Iterate:
             heavy = self.heaviest(moved.at._replace(weights=moved.is_heavy * moved.at.weights), capacity)
