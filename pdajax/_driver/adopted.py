@@ -16,7 +16,7 @@ from jax.tree_util import Partial, register_dataclass
 
 from pdajax._base.checks import check_same_form
 from pdajax._base.compile import compiled
-from pdajax._base.random import Purpose, key_for
+from pdajax._base.random import Purpose, fixed_key
 from pdajax._base.status import Status, is_frozen
 from pdajax._base.traced import traced
 from pdajax._base.trees import PyTree, all_finite, choose, flatten
@@ -147,7 +147,7 @@ class Theirs:
 def _around(problem: Statement, inner: Any, info: dict[str, Array]) -> State:
     """On a stream the risk is that of one fixed batch, which the solver never sees."""
     state, objective = as_state(problem, inner, inner.particles), objective_of(problem, inner.particles)
-    theta, fixed = flatten(state.particles), objective.draw(None, key_for(jnp.zeros(2, jnp.uint32), Purpose.BATCH))
+    theta, fixed = flatten(state.particles), objective.draw(None, fixed_key(jnp, Purpose.BATCH))
     risk, penalty = fixed.measure(theta, state.weights)[0], mean_over(objective.penalties(theta), state.weights)
     return replace(state, info=info | {"risk": risk, "regularizer": penalty}, memory=Wrapped(inner, state.weights))
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from pdajax._base.arrays import Array
-from pdajax._base.random import Purpose, key_for, normal_like, subkey
+from pdajax._base.random import Purpose, fixed_key, normal_like, subkey
 from pdajax._base.trees import rounding, select
 from pdajax._exchange.program import Found, Iterate, Program, Values, values_of
 from pdajax._exchange.region import WIDEST, column_lengths, region_of
@@ -225,4 +225,4 @@ def is_concave(objective: Any, theta: Array, weights: Array) -> Array:
     """Whether the energy is seen to be, near these particles."""
     program = Tiled(objective)
     at = program.iterate(theta, weights, jnp.zeros_like(program.lower))
-    return is_seen_concave(program, at, key_for(jnp.zeros(2, jnp.uint32), Purpose.VERDICT))
+    return is_seen_concave(program, at, fixed_key(jnp, Purpose.VERDICT))

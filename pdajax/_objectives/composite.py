@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr
 
-from pdajax._base.random import Purpose, key_for, normal_like
+from pdajax._base.random import Purpose, fixed_key, normal_like
 from pdajax._base.trees import PyTree, length, per_row, take
 from pdajax._objectives.features import Features, Shifted
 from pdajax._objectives.objective import Field, Objective, Potential
@@ -124,7 +124,7 @@ class Composite(Objective):
     def spread_outputs(self) -> Array:
         """Those of particles that are spread over the whole space."""
         form = jnp.zeros((SPREAD, len(self.space.free)), self.space.dtype)
-        return self.outputs(self.space.scatter(normal_like(key_for(jnp.zeros(2, jnp.uint32), Purpose.START), form), 1))
+        return self.outputs(self.space.scatter(normal_like(fixed_key(jnp, Purpose.START), form), 1))
 
     def minorant(self, theta: Array, weights: Array | None = None) -> tuple[Potential, Array]:
         dual, below = self.outer.subgradient(self.outputs(theta, weights), self.spread_outputs)

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pdajax._base.random import Purpose, key_for, normal_like, subkey
+from pdajax._base.random import Purpose, fixed_key, normal_like, subkey
 from pdajax._base.trees import PyTree, cast_like, flatten, unflatten, unwrap
 from pdajax._geometry.space import Space
 from pdajax._objectives.statement import Offers, squared_norm
@@ -212,7 +212,7 @@ class Objective(abc.ABC):
 
     def _hop_scale(self, theta: Array, weights: Array | None) -> Array:
         """Finite leaves can't shrink. For them it is what random changes of as much variance do to `V`."""
-        normal = normal_like(key_for(jnp.zeros(2, jnp.uint32), Purpose.VERDICT), theta[:, :1])[:, 0]
+        normal = normal_like(fixed_key(jnp, Purpose.VERDICT), theta[:, :1])[:, 0]
         pool = jnp.concatenate([theta, self.space.choices.hopped(theta, normal)])
         before, after = jnp.split(self.first_variation(theta, weights)(pool)[0], 2)
         return SHRINKAGE**2 * jnp.nan_to_num(jnp.abs(after - before), posinf=0.0).mean()

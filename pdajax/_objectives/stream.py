@@ -12,7 +12,7 @@ from jax.tree_util import Partial, register_dataclass
 
 from pdajax._base.checks import check_count, validating
 from pdajax._base.limits import NUMBERS
-from pdajax._base.random import Purpose, key_for
+from pdajax._base.random import Purpose, fixed_key
 from pdajax._base.traced import is_fixed, traced
 from pdajax._base.trees import STATIC, PyTree, length, unwrap, working_dtype, wrap_callables
 from pdajax._objectives.composite import Composite
@@ -70,7 +70,7 @@ def _traced_draw(stream: Stream, size: int) -> dict[int, Any]:
 
 
 def _any_key() -> Array:
-    return key_for(jnp.zeros(2, jnp.uint32), Purpose.BATCH)
+    return fixed_key(jnp, Purpose.BATCH)
 
 
 def drawn_size(stream: Stream) -> int:
