@@ -28,8 +28,11 @@ TASKS = {
     "Power plant": tasks.power_plant,
     "Friedman": tasks.large_friedman,
     "XOR stream": tasks.xor_stream,
+    "Computer activity": tasks.computer_activity,
+    "Proteins": tasks.proteins,
+    "Committee": tasks.committee,
 }
-HELD_BACK = {"Computer activity": tasks.computer_activity, "Proteins": tasks.proteins, "Committee": tasks.committee}
+HELD_BACK = {"Robot arm": tasks.robot_arm, "Endgames": tasks.endgames}
 
 _energy = jax.jit(peers.energy)
 

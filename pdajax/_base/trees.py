@@ -62,9 +62,18 @@ def select(condition: Array, chosen: T, other: T) -> T:
     return jax.tree.map(lambda a, b: jax.lax.select(condition, jnp.asarray(a), jnp.asarray(b)), chosen, other)
 
 
+def changed_leaves(new: PyTree, old: PyTree) -> list[Array]:
+    """Those of `new` that are not the very arrays of `old`."""
+    return [leaf for leaf, was in zip(jax.tree.leaves(new), jax.tree.leaves(old), strict=True) if leaf is not was]
+
+
 def choose(condition: Array, chosen: T, other: T) -> T:
-    """As `select`, but by a branch, which gives the compiler no code to generate for each leaf."""
-    return jax.lax.cond(condition, lambda: chosen, lambda: other)
+    """As `select`, but by a branch, which gives the compiler no code to generate for each leaf.
+
+    A branch copies its results, so what the two share stays out of it.
+    """
+    picked = iter(jax.lax.cond(condition, lambda: changed_leaves(chosen, other), lambda: changed_leaves(other, chosen)))
+    return jax.tree.map(lambda one, two: one if one is two else next(picked), chosen, other)
 
 
 @custom_vmap

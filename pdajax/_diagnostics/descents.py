@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from pdajax._base.arrays import Array, branch, either, namespace, scan
+from pdajax._base.arrays import Array, branch, either, namespace, scan, when
 from pdajax._base.trees import quotient
 from pdajax._diagnostics.heat import probe_move, reading
 from pdajax._diagnostics.sample import Sample
@@ -32,6 +32,7 @@ QUENCH_START, REWEIGHT_START, END = np.cumsum(list(GRADIENTS.values())).tolist()
 PROBE_AT = QUENCH_START + 1  # this gradient goes on a random move, which reads the curvature and is then undone
 KICK_AT = QUENCH_START + 4  # if nothing is gained by then, a random move is kept: the top of a hill is flat too
 
+PATIENCE = 3  # moves in a row that gain on a sample and lose on the judge. The descent then overfits, and ends
 MEMORY = 5  # steps remembered
 FIRST_REACH = 0.02  # of a column's size: the first step, which measures the curvature
 LONGEST_REACH = 2.0  # of the columns' size: the longest step, however little curvature there seems to be
@@ -188,16 +189,19 @@ class _Carry(NamedTuple):
     gained: Array  # over all the descents so far
     unquenched: Place
     outputs: tuple[Any, Any]
+    losses: Array  # moves in a row that the judge found to lose
+    probed: Array  # the curvature that the probe read, and its scatter
 
 
-def _step(cloud: Cloud, normal: Array, carry: _Carry, t: Array) -> tuple[_Carry, Array]:
+def _is_first(t: Array) -> Array:
+    return (t == 0) | (t == QUENCH_START) | (t == REWEIGHT_START)
+
+
+def _step(cloud: Cloud, normal: Array, carry: _Carry, t: Array) -> _Carry:
     """One gradient. A descent's first stays where it is, to take the new objective's gradient there."""
     xp, old, at = cloud.xp, carry.descent, carry.descent.at
     stage = xp.where(t < QUENCH_START, STRETCH, xp.where(t < REWEIGHT_START, QUENCH, REWEIGHT))
-    first, kicked = (
-        (t == 0) | (t == QUENCH_START) | (t == REWEIGHT_START),
-        (t == KICK_AT) & (carry.gained <= at.rounding),
-    )
+    first, kicked = _is_first(t), (t == KICK_AT) & (carry.gained <= at.rounding)
     move = branch(
         xp,
         kicked | (t == PROBE_AT),
@@ -219,8 +223,16 @@ def _step(cloud: Cloud, normal: Array, carry: _Carry, t: Array) -> tuple[_Carry,
 
     kept = either(xp, t == 0, outputs, carry.outputs[0]), either(xp, t == REWEIGHT_START, outputs, carry.outputs[1])
     unquenched = either(xp, t == QUENCH_START, trial, carry.unquenched)
-    carry = _Carry(descent, either(xp, first | moved, seen, carry.seen), gained, unquenched, kept)
-    return carry, xp.stack([gained, curvature, scatter])
+    losses = xp.where(first | kicked | (gained > carry.gained), 0, carry.losses + (gained < carry.gained))
+    probed = either(xp, t == PROBE_AT, xp.stack([curvature, scatter]), carry.probed)
+    return _Carry(descent, either(xp, first | moved, seen, carry.seen), gained, unquenched, kept, losses, probed)
+
+
+def _step_unless_overfitting(cloud: Cloud, normal: Array, carry: _Carry, t: Array) -> tuple[_Carry, Array]:
+    step = functools.partial(_step, cloud, normal, t=t)
+    is_wanted = _is_first(t) | (carry.losses < PATIENCE)
+    carry = step(carry) if cloud.judge is cloud.guide else when(cloud.xp, is_wanted, step, carry)
+    return carry, carry.gained
 
 
 def _blank(cloud: Cloud) -> tuple[Place, Seen, Any]:
@@ -235,16 +247,24 @@ def _blank(cloud: Cloud) -> tuple[Place, Seen, Any]:
 
 def descents(cloud: Cloud, normal: Array) -> Descents:
     xp, (blank, seen, outputs) = cloud.xp, _blank(cloud)
-    start = _Carry(Descent.start(blank, MEMORY), seen, blank.value, blank, (outputs, outputs))
+    start = _Carry(
+        Descent.start(blank, MEMORY),
+        seen,
+        blank.value,
+        blank,
+        (outputs, outputs),
+        np.int32(0),
+        xp.stack([blank.value] * 2),
+    )
     steps = np.arange(END if cloud.guide.offers.first_variation else REWEIGHT_START, dtype=np.int32)
-    end, rows = scan(xp, functools.partial(_step, cloud, normal), start, steps)
+    end, gained = scan(xp, functools.partial(_step_unless_overfitting, cloud, normal), start, steps)
 
     # The judge's gain falls again once a descent overfits, so each descent has the best that it reached.
     so_far = steps[None] < np.array([0, QUENCH_START, REWEIGHT_START, END])[:, None]
-    best = xp.where(so_far, rows[None, :, 0], 0).max(axis=1)
+    best = xp.where(so_far, gained[None], 0).max(axis=1)
     before = end.unquenched
     work = cloud.inner(before.gradient, before.position - end.descent.at.position)
     theta, gradient = before.position[:, :-1], before.gradient[:, :-1]
     gains = xp.where(xp.isfinite(before.value + cloud.inner(gradient, gradient)), xp.diff(best), np.inf)
-    coolness = reading(cloud.guide, len(theta), *rows[PROBE_AT, 1:])
+    coolness = reading(cloud.guide, len(theta), *end.probed)
     return Descents(gains, theta, gradient, work, coolness, end.descent.at.position[:, :-1], end.outputs)

@@ -13,7 +13,7 @@ from pdajax._base.checks import check_key, validating
 from pdajax._base.compile import compiled, is_tracing
 from pdajax._base.random import Purpose, key_for, raw_seed
 from pdajax._base.status import Status, is_frozen
-from pdajax._base.trees import PyTree, all_finite, choose, flatten, working_dtype
+from pdajax._base.trees import PyTree, all_finite, changed_leaves, choose, flatten, working_dtype
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.objective import Objective, mean_over
 from pdajax._objectives.prepare import composite_of, objective_of, offers_of, prepare
@@ -257,9 +257,8 @@ def take_step(state: State, problem: Statement, solver: Solver) -> State:
         raise ValueError("A run can't gain or lose its constraints: start a new one from these particles.")
     counted = replace(state, step=state.step + 1, status=jnp.int32(Status.OK))
     new = solver._advance(objective_of(problem, state.particles), counted)
-    sound = (new.status == Status.OK) & all_finite(
-        (flatten(new.particles), new.dual, new.chain, new.info, new.multipliers)
-    )
+    dual = changed_leaves(new.dual, state.dual)
+    sound = (new.status == Status.OK) & all_finite((flatten(new.particles), dual, new.chain, new.info, new.multipliers))
     halt = solver._halt(state)
     status = jnp.where((halt == Status.OK) & ~sound, jnp.int32(Status.DIVERGED), halt)
     return replace(choose(status == Status.OK, new, state), status=status)

@@ -28,7 +28,7 @@ from pdajax._solvers.augmented.preconditioning import (
     sketch,
     sketch_rank,
 )
-from pdajax._solvers.augmented.warm_up import Plan, first_chain, gauge, is_sound, next_chain, remembered, updated
+from pdajax._solvers.augmented.warm_up import GAUGE, Plan, first_chain, gauge, is_sound, next_chain, remembered, updated
 from pdajax._solvers.birth_death import JumpTest, birth_death, pair_count, undifferentiated
 from pdajax._solvers.memories import AugmentedMemory, WarmUpMemory
 from pdajax._solvers.mfld import MFLD
@@ -180,11 +180,12 @@ class WarmUp(AugmentedPDA):
         size = self.batch_size or (BATCH_SIZE if objective.offers.finite else None)
         count = 1 if is_single else UPDATES_PER_MOVE * self.sampler.num_steps
         theta, plan = flatten(state.particles), Plan(state.step, count, size, key_for(state.seed, Purpose.RESTART))
-        scale, risk = gauge(objective, theta, subkey(plan.key, plan.t))
+        sample = objective.sample(GAUGE, subkey(plan.key, plan.t))
+        scale, risk = gauge(sample, theta)
         if is_single:
             memory = remembered(objective.batch, theta, state.chain.velocity, scale, state.memory, plan.t)
             state, scale = replace(state, memory=memory), memory.scale
-        made = updated(objective, theta, state.chain, plan, scale, risk)
+        made = updated(objective, sample, theta, state.chain, plan, scale, risk)
 
         gradients: Any = count * (size / objective.count if self._predicts_all(objective) else 1)
         state = state if self._predicts_all(objective) else self._track_dual(objective, state)

@@ -3,10 +3,13 @@
 It is the schedule-free method (Defazio and others, 2024). Each particle θ trails a fast copy, at `θ + offset`. With `G`
 the gradient on a batch, taken a little way along the offset, update `k` is
 
-    offset ← offset − η·G/√v,     θ ← θ + c·offset,     offset ← (1 − c)·offset,     c = 4/(k + 3)
+    offset ← offset − η·W·G/√v,     θ ← θ + c·offset,     offset ← (1 − c)·offset,     c = 4/(k + 3)
 
 `v` is the mean of `G²` over the particles and recent updates. `η` is Polyak's step: the one at which a move promises
 to gain a fixed multiple of the objective's scale. So it has no units to be tuned to.
+
+`W` whitens the gradients across the particles, as the left factor of Shampoo does (Gupta, Koren and Singer, 2018).
+Neurons that are nearly alike get nearly the same gradient, and without it they are slow to learn how to differ.
 
 While a run is in its warm-up, its `Chain` has no curvature yet. Its velocity is the offset, each row of its direction
 is `v`, and its noise is the share of Polyak's step that is taken.
@@ -16,10 +19,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from pdajax._base.random import subkey
-from pdajax._base.trees import select
+from pdajax._base.trees import quotient, row_dots, select
+from pdajax._objectives.composite import Composite
 from pdajax._objectives.objective import Objective
 from pdajax._samplers.target import Chain, start_chain
 from pdajax._solvers.memories import WarmUpMemory
@@ -28,12 +33,17 @@ AVERAGING = 4.0  # θ averages about the last quarter of the fast copy's path
 LOOK_AHEAD = 0.07  # of the offset
 PROMISE = 1.4  # scales. The look-ahead then makes a plain gradient step of a tenth of Polyak's
 MEMORY = 100  # updates that `v` averages
-FIRST_SHARE = 0.04  # early noise would scatter the weights that only λ₁ holds, and those come back slowly
+FIRST_SHARE = 0.1  # early noise would scatter the weights that only λ₁ holds, and those come back slowly
 OUTLYING = 30.0  # times the usual √v, beyond which a column's step falls as 1/v, as a Newton step would
 AGITATION, CALMING = 0.02, 300  # the kinetic energy that noise may keep, over the scale; and the updates until it falls
 SHARPEST = 4.0  # the most that the step's share changes by in as many updates as `v` averages
 GAUGE = 512  # examples, which give the scale
-PASSES = 100  # over the data, which cost as much as ten Langevin steps. By then those gain more
+PASSES = 200  # over the data, which cost as much as twenty Langevin steps. By then those gain more
+BLOCK = 64  # particles that are whitened together. Twice as many cost four times as much, and gain no more
+DRAWS = 8  # gradients' columns for each particle of a block, from which their covariance is estimated
+LEAST_RIDGE = 1e-3  # of the mean eigenvalue of that covariance
+ROOT_STEPS = 15  # each gains a factor of 9/4 on the least eigenvalue, which is LEAST_RIDGE/BLOCK of the largest or more
+RECENT = 20  # updates, whose promises set the step. So it falls at once if the particles begin to swing
 
 
 class Plan(NamedTuple):
@@ -58,16 +68,15 @@ class Updates(NamedTuple):
     friction: Array  # `c`, times the updates in this step
 
 
-def gauge(objective: Objective, theta: Array, key: Array) -> tuple[Array, Array]:
+def gauge(sample: Objective, theta: Array) -> tuple[Array, Array]:
     """The scale and the risk."""
-    sample = objective.sample(GAUGE, key)
     risk, outputs = sample.measure(theta)
     return lax.stop_gradient((sample.scale(theta, outputs), risk))
 
 
 def first_chain(objective: Objective, theta: Array, chain: Chain, key: Array) -> Chain:
     """A new chain, in its warm-up unless the heat matters from the start."""
-    is_cold = objective.heat < AGITATION * gauge(objective, theta, key)[0]
+    is_cold = objective.heat < AGITATION * gauge(objective.sample(GAUGE, key), theta)[0]
     return select(is_cold, Chain(0 * theta, 0 * theta, chain.curvature, jnp.full_like(chain.noise, FIRST_SHARE)), chain)
 
 
@@ -76,6 +85,49 @@ def _rates(squares: Array) -> Array:
     is_moved, sizes = squares > 0, jnp.sqrt(squares)
     usual = jnp.exp(jnp.sum(jnp.log(jnp.where(is_moved, sizes, 1))) / jnp.maximum(is_moved.sum(), 1))
     return jnp.where(is_moved, 1 / (sizes * jnp.maximum(sizes / (OUTLYING * usual), 1)), 0)
+
+
+def _in_blocks(rows: Array) -> Array:
+    size = min(BLOCK, len(rows))
+    return jnp.pad(rows, ((0, -len(rows) % size), (0, 0))).reshape(-1, size, rows.shape[1])
+
+
+def _times(blocks: Array | None, rows: Array) -> Array:
+    """The product with a matrix that has these blocks on its diagonal. `None` is the identity."""
+    return rows if blocks is None else lax.collapse(blocks @ _in_blocks(rows), 0, 2)[: len(rows)]
+
+
+def _traces(matrices: Array) -> Array:
+    return jnp.trace(matrices, axis1=1, axis2=2)[:, None, None]
+
+
+def _square_roots(matrices: Array) -> tuple[Array, Array]:
+    """And their inverses, for eigenvalues up to 1, by Newton and Schulz's iteration, which needs only products."""
+    identity = jnp.broadcast_to(jnp.eye(matrices.shape[1], dtype=matrices.dtype), matrices.shape)
+
+    def improve(_: Array, roots: tuple[Array, Array]) -> tuple[Array, Array]:
+        factor = (3 * identity - roots[1] @ roots[0]) / 2
+        return roots[0] @ factor, factor @ roots[1]
+
+    return lax.fori_loop(0, ROOT_STEPS, improve, (matrices, identity))
+
+
+def whitening(sample: Composite, theta: Array, chain: Chain, passes: Array) -> tuple[Array, Array]:
+    """The blocks of `W = (C + ridge)^(−1/2)` and of its inverse, where `C` is the covariance of the particles' gradients.
+
+    `W` is scaled so that a move promises what it would without it. The weak directions of `C` hold little but noise
+    until the examples repeat, so the ridge falls with the passes.
+    """
+    parts = min(-(-DRAWS * BLOCK // theta.shape[1]), sample.count)
+    rows = np.arange(sample.count // parts * parts).reshape(parts, -1)
+    gradients = jax.vmap(lambda rows: sample.take(rows).field(theta).gradient, out_axes=1)(rows)
+    scaled = _in_blocks(lax.collapse(gradients * jnp.sqrt(_rates(chain.direction.mean(axis=0)))[None, None], 1))
+    covariance = lax.stop_gradient(scaled @ scaled.mT)
+    covariance, size = jnp.nan_to_num(quotient(covariance, _traces(covariance))), covariance.shape[1]
+    weight = size * passes**2 / (1 + LEAST_RIDGE * passes**2)  # 1 over the ridge
+    root, inverse_root = _square_roots((jnp.eye(size, dtype=theta.dtype)[None] + weight * covariance) / (1 + weight))
+    promised = _traces(inverse_root @ covariance)
+    return inverse_root * quotient(1, promised, 1), root * jnp.where(promised > 0, promised, 1)
 
 
 def _averaging(k: Array) -> Array:
@@ -89,33 +141,36 @@ def remembered(batch: Objective, theta: Array, offset: Array, scale: Array, past
     return jax.tree.map(lambda mean, value: mean + weight * (value - mean), past, new)
 
 
-def updated(objective: Objective, theta: Array, chain: Chain, plan: Plan, scale: Array, risk: Array) -> Updates:
-    """One outer step, from particles with that scale and risk."""
+def updated(objective: Any, sample: Any, theta: Array, chain: Chain, plan: Plan, scale: Array, risk: Array) -> Updates:
+    """One outer step, from particles with that scale and risk on the `sample`."""
     (t, count, size, key), space = plan, objective.space
     done = (t - 1).astype(theta.dtype) * count
+    whiten = unwhiten = None
+    if objective.offers.finite:
+        whiten, unwhiten = whitening(sample, theta, chain, done * (size / objective.count))
 
-    def pace(squares: Array, rise: Array) -> tuple[Array, Array, Array]:
+    def pace(promise: Array, rise: Array) -> tuple[Array, Array]:
         """The scale falls as the risk does."""
-        now, rates = jnp.clip(scale + rise, scale / 10, scale), _rates(squares)
-        return jnp.nan_to_num(chain.noise * PROMISE * now / jnp.sum(rates * squares), posinf=0.0), rates, now
+        now = jnp.clip(scale + rise, scale / 10, scale)
+        return jnp.nan_to_num(chain.noise * PROMISE * now / promise, posinf=0.0), now
 
     def update(carry: Any, index: Array) -> tuple[Any, None]:
-        (theta, offset, squares, rise), so_far = carry, index.astype(done.dtype)
-        k = done + so_far
-        field = objective.in_turn(size, (t - 1) * count + index, subkey(key, 0)).field(
-            space.move(theta, LOOK_AHEAD * offset)[0]
-        )
+        (theta, offset, squares, promise, rise), so_far = carry, index.astype(done.dtype)
+        k, batch = done + so_far, objective.in_turn(size, (t - 1) * count + index, subkey(key, 0))
+        field = batch.field(space.move(theta, LOOK_AHEAD * offset)[0])
         squares += (lax.stop_gradient(jnp.mean(field.gradient**2, axis=0)) - squares) / jnp.minimum(k, MEMORY)
+        uphill = _times(whiten, _rates(squares)[None] * field.gradient)
+        promise += (lax.stop_gradient(row_dots(uphill, field.gradient).mean()) - promise) / jnp.minimum(k, RECENT)
         rise += (lax.stop_gradient(field.risk) - risk - rise) / so_far
-        step, rates, _ = pace(squares, rise)
-        offset = space.tangent(theta, offset - step * rates[None] * field.gradient)
+        offset = space.tangent(theta, offset - pace(promise, rise)[0] * uphill)
         theta, transport = space.move(theta, _averaging(k) * offset)
-        return (theta, (1 - _averaging(k)) * transport(offset), squares, rise), None
+        return (theta, (1 - _averaging(k)) * transport(offset), squares, promise, rise), None
 
-    start = theta, chain.velocity, chain.direction.mean(axis=0), jnp.zeros_like(risk)
-    theta, offset, squares, rise = lax.scan(update, start, jnp.arange(1, count + 1))[0]
-    step, rates, now = pace(squares, rise)
-    speed = jnp.sum(jnp.where(rates > 0, jnp.mean(lax.stop_gradient(offset) ** 2, axis=0) / rates, 0))
+    squares = chain.direction.mean(axis=0)
+    start = theta, chain.velocity, squares, jnp.sum(_rates(squares) * squares), jnp.zeros_like(risk)
+    theta, offset, squares, promise, rise = lax.scan(update, start, jnp.arange(1, count + 1))[0]
+    (step, now), rates = pace(promise, rise), _rates(squares)
+    speed = jnp.sum(quotient(jnp.mean(lax.stop_gradient(offset * _times(unwhiten, offset)), axis=0), rates))
     c = _averaging(done + count)
     return Updates(theta, offset, squares, step, jnp.nan_to_num(c * speed / (2 * step)), now, done + count, c * count)
 
