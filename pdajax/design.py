@@ -166,7 +166,7 @@ def _unit(experiment: Experiment, value: float) -> float:
 
 def _design(experiment: Experiment, run: Run, proved: float | None = None) -> Design:
     """With a `proved` bound on the value, or else the run's own."""
-    solution, (points, weights, _), criterion = run.solution(), run.held, run.problem.loss
+    solution, (points, weights, _), criterion = run.solution(), run.support, run.problem.loss
     kept = weights > NEGLIGIBLE
     if not np.isfinite(experiment.value(np.tensordot(kept * weights, experiment.informations(points), 1))):
         kept = weights > 0  # under a tight budget, a tiny share may be all that there is room for

@@ -127,7 +127,7 @@ def _result(fitted: fitting.Fitted, sample: Sample, proved: float | None = None)
     """With a `proved` bound on the energy, or else the run's own."""
     solution = fitted.solution()
     energy, total = fitted.energy(), float(sample.weights.sum())
-    atoms, weights, _ = fitted.run.held
+    atoms, weights, _ = fitted.run.support
     order = np.lexsort(list(columns_of(atoms, "").values())[::-1])
     return Fit(
         atoms=take(atoms, order),

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from pdajax._base.trees import PyTree, flatten
-from pdajax._diagnostics.held import held
+from pdajax._diagnostics.ensemble import ensemble_of
 from pdajax._objectives.particles import masses
 from pdajax._solvers.solution import Solution
 from pdajax.quadrature import Exact
@@ -44,7 +44,7 @@ def particles(particles: PyTree, exact: Exact | None = None, *, weights: Any = N
 
     A dot's area is proportional to its mass in `weights`. A `Solution` or a state brings its own.
     """
-    particles, weights, _ = held(particles, weights)
+    particles, weights, _ = ensemble_of(particles, weights)
     theta = np.asarray(flatten(particles))
     weights = np.ones(len(theta)) if weights is None else np.asarray(masses(weights, theta))
     ax = _axes(ax)

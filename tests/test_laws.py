@@ -58,7 +58,9 @@ def test_the_origin_and_the_unit_change_no_verdict(seed):
             judged(in_wells(origin, unit), origin + unit * theta),
         )
         assert plain == moved == expected
-        np.testing.assert_allclose(after.scale, before.scale, rtol=0.25)
+        # The wells' energy is about 0.3 and its slope 1, so rounding θ blurs it by this much.
+        blur = np.finfo(np.float32).eps * (1 + abs(origin) / unit)
+        np.testing.assert_allclose(after.scale, before.scale, atol=4 * blur)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

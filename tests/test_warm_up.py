@@ -10,7 +10,9 @@ import pytest
 import pdajax
 import tasks
 from pdajax import AugmentedPDA, Status
+from pdajax._objectives.prepare import objective_of, prepare
 from pdajax._objectives.rows import rows_in_turn
+from pdajax._solvers.augmented.whitening import times, whitening
 from support import KEY, assert_mean, may_end, start
 
 FEW = tasks.planar(lambda2=2e-3)[0]
@@ -53,13 +55,14 @@ def test_it_ends_at_the_optimum_with_its_heat(problem, batch_size, steps):
 @may_end("NOT_CONVERGED")
 def test_it_resumes_exactly_on_both_sides_of_the_handover(tmp_path):
     problem, solver = replace(MANY, lambda2=1e-7), AugmentedPDA()
-    whole = pdajax.solve(problem, solver, start(FEW, 32), num_steps=24, key=KEY)
+    whole = pdajax.solve(problem, solver, start(FEW, 32), num_steps=44, key=KEY)
     part = pdajax.solve(problem, solver, start(FEW, 32), num_steps=1, key=KEY)
     assert part.state.is_warming_up and not whole.state.is_warming_up
-    for _ in range(23):
+    for _ in range(43):
         pdajax.save(tmp_path / "run.npz", part)
         part = pdajax.resume(problem, solver, pdajax.load(tmp_path / "run.npz", like=part).state, num_steps=1)
     np.testing.assert_array_equal(part.particles, whole.particles)
+    assert whole.trace["energy"].max() < 1.03 * whole.trace["energy"].min()  # a swing is undone
 
 
 def ridge(x, y, lambda1):
@@ -85,6 +88,19 @@ def test_a_tolerance_stops_it_near_the_closed_form_in_a_few_passes_whatever_the_
     solution = pdajax.solve(problem, AugmentedPDA(), particles, num_steps=200, tolerance=0.01, key=KEY)
     assert solution.status == Status.OK and energy(solution.particles) < 1.01 * lowest
     assert solution.trace["grad_evals"][-1] < 10
+
+
+@pytest.mark.parametrize("count", [5, 64, 128])
+def test_the_whitening_is_the_inverse_root_of_the_covariance(count):
+    """For a linear neuron every particle has one gradient, so the covariance has the single direction (1, …, 1)."""
+    x = np.float32(np.random.default_rng(0).normal(size=(512, 3)))
+    problem, particles = jax.device_put(prepare(ridge(x, x[:, 0], 0.0)[0], np.zeros((count, 3), np.float32)))
+    whiten, unwhiten = whitening(objective_of(problem, particles), particles, jnp.ones(3), 10.0, 0.0)
+    ones, other = np.ones((count, 1), np.float32), np.zeros((count, 1), np.float32)
+    other[:2, 0] = 1, -1
+    np.testing.assert_allclose(times(whiten, ones), ones, rtol=1e-2)
+    np.testing.assert_allclose(times(whiten, other), (1 + min(count, 64) * 100 / 1.1) ** 0.5 * other, atol=0.2)
+    np.testing.assert_allclose(times(unwhiten, times(whiten, other)), other, atol=1e-3)
 
 
 def test_a_sweep_hands_each_member_over_at_its_own_time():

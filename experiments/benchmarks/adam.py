@@ -32,7 +32,7 @@ TASKS = {
     "Proteins": tasks.proteins,
     "Committee": tasks.committee,
 }
-HELD_BACK = {"Robot arm": tasks.robot_arm, "Endgames": tasks.endgames}
+HELD_BACK = {"Robot arm": tasks.robot_arm, "Satellite": tasks.satellite}
 
 _energy = jax.jit(peers.energy)
 

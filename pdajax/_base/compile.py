@@ -126,3 +126,22 @@ class compiled:
     def form(self, *arguments: PyTree) -> PyTree:
         """The shapes and dtypes of the results, from a trace that is kept."""
         return self.program(*arguments).eval_shape(*arguments)
+
+
+class KernelCalls:
+    """Calls of compiled functions that all take the same first arguments, for code that runs in the namespace `xp`.
+
+    On the host those go to the device once, each program is looked up once, and the results are NumPy's.
+    """
+
+    def __init__(self, xp: Any, *first: PyTree) -> None:
+        self.xp, self.first = xp, jax.device_put(first) if xp is np else first
+        self._programs: dict[Any, Any] = {}
+
+    def __call__(self, kernel: compiled, *arguments: PyTree) -> Any:
+        if self.xp is not np:
+            return kernel(*self.first, *arguments)
+        key = kernel, *map(np.shape, jax.tree.leaves(arguments))
+        if key not in self._programs:
+            self._programs[key] = kernel.program(*self.first, *arguments)
+        return jax.tree.map(np.asarray, self._programs[key](*self.first, *arguments))

@@ -15,7 +15,7 @@ from pdajax._base.compile import PER_PARTICLE, compiled
 from pdajax._base.random import Purpose, key_for, raw_seed
 from pdajax._base.trees import PyTree, flatten, length, per_row, take
 from pdajax._bounds.tempering import ISLANDS, STAGE, Careful, cool, effective_share
-from pdajax._diagnostics.held import check_one_run, held, needed_multipliers
+from pdajax._diagnostics.ensemble import check_one_run, ensemble_of, needed_multipliers
 from pdajax._diagnostics.variation import own_dual
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.lagrangian import Constraints, Multipliers
@@ -83,7 +83,7 @@ def certify(problem: Statement, solution: Any, *, key: Array, num_steps: int = 1
     if not offers_of(problem).own_dual:
         raise ValueError(f"A certificate needs a dual, and so finite data: {NEEDS_DUAL}.")
     with validating() as is_valid:
-        particles, weights, state = held(solution)
+        particles, weights, state = ensemble_of(solution)
         problem, particles = prepare(problem, particles, gibbs=True, constrained=True)
         multipliers = needed_multipliers(solution, problem, "certify")
         if length(particles) < 4:
@@ -102,13 +102,13 @@ def debiased_gap(objective: Composite, tangent: Tangent, z: Array) -> tuple[Arra
     terms = tangent.losses(mean), -tangent.losses(tangent.u), tangent.dual * (tangent.u - mean)
     errors = (z - mean[None]) / (groups - 1) ** 0.5  # each about the size of the error in `mean`
 
-    def bend(error: Array) -> Array:
+    def curved(error: Array) -> Array:
         """ℓ″·error, as a secant so that it sees a kink; or NaN, if the error reaches beyond the loss's domain."""
         inside = jnp.isfinite(tangent.losses(mean + error) + tangent.losses(mean - error)).all()
         return jnp.where(inside, (tangent.slopes(mean + error) - tangent.slopes(mean - error)) / 2, jnp.nan)
 
     shares = jax.vmap(objective.outer.weighted)(errors).reshape(groups, -1) / len(mean)
-    products = shares @ jax.vmap(bend)(errors).reshape(groups, -1).T
+    products = shares @ jax.vmap(curved)(errors).reshape(groups, -1).T
     linear = shares @ (tangent.slopes(mean) - tangent.dual).reshape(-1)
     crossed = jnp.where(jnp.eye(groups, dtype=bool), 0, products**2).sum() / (groups * (groups - 1))
     rounding = jnp.finfo(z.dtype).eps * sum(objective.outer.mean(jnp.abs(term)) for term in terms) / len(terms)

@@ -26,7 +26,7 @@ from pdajax._base.status import ConvergenceWarning
 from pdajax._base.trees import PyTree, flatten, length, rounding, select
 from pdajax._bounds.confirm import Searched, confirmed, may_be_cheap
 from pdajax._diagnostics.energy import weighed
-from pdajax._diagnostics.held import check_one_run, multipliers_of
+from pdajax._diagnostics.ensemble import check_one_run, multipliers_of
 from pdajax._exchange.choice import host_program, iterate_of, on_host, one_of, suits_newton
 from pdajax._exchange.dense import Dense
 from pdajax._exchange.program import Iterate, Program
@@ -100,10 +100,10 @@ def certify_energy(problem: Statement, solution: Any, *, key: Array, num_steps: 
     own, count = multipliers_of(solution, problem), _capacity(problem, particles)
     budget = float(num_steps * min(max(length(particles), LEAST_UNIT), count))
     if not is_tracing((weights, own, key)) and (program := host_program(stated, problem, particles, aims=False)):
-        held = jax.device_get((particles, weights, own))
+        given = jax.device_get((particles, weights, own))
         random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         with on_host(program.is_wide):
-            best = _best(program, iterate_of(program, *held), count, random, budget)
+            best = _best(program, iterate_of(program, *given), count, random, budget)
         best = jax.tree.map(lambda leaf: leaf.astype(weights.dtype) if is_float(leaf) else leaf, best)
     else:
         best = _best_traced(particles, weights, problem, own, key, budget)
@@ -209,7 +209,7 @@ def _certificate(
 ) -> tuple[EnergyCertificate, Searched]:
     objective, spare = objective_of(problem, particles), len(best.weights) - len(weights)
     theta = jnp.pad(objective.space.project(flatten(particles)), ((0, spare), (0, 0)), mode="wrap")
-    run, found = ((*held, objective.energy(*held)) for held in ((theta, jnp.pad(weights, (0, spare))), best[:2]))
+    run, found = ((*given, objective.energy(*given)) for given in ((theta, jnp.pad(weights, (0, spare))), best[:2]))
     if not problem.constraints:  # or the run may be lower only by missing them
         found = select(found[2] <= run[2], found, run)
     bound = jnp.minimum(best.bound - rounding(best.bound), found[2])

@@ -14,7 +14,7 @@ from pdajax._base.status import ConvergenceWarning
 from pdajax._base.trees import PyTree, length, row_size
 from pdajax._bounds.boxes.bounds import Proved, cold, warm
 from pdajax._bounds.boxes.potential import Potential, exactly, exactly_held, offered_energy
-from pdajax._diagnostics.held import check_one_run, held
+from pdajax._diagnostics.ensemble import check_one_run, ensemble_of
 from pdajax._driver.exactly import Run
 from pdajax._exchange.choice import on_host
 from pdajax._exchange.rounds import NOT_CONVEX
@@ -70,15 +70,17 @@ def prove(problem: Statement, solution: Any, *, gap: float, max_boxes: int = MOS
         raise TypeError(f"A proof needs a dual: {NEEDS_DUAL}.")
     if getattr(problem, "free_mass", False):
         raise ValueError("prove bounds distributions, so it can't take free_mass: use certify_energy.")
-    if is_tracing((problem, held(solution).particles)):
+    if is_tracing((problem, ensemble_of(solution).particles)):
         raise TypeError("A proof takes as many boxes as it needs, so call prove outside jit and vmap.")
     with on_host():
         gap = float(as_scalar("gap", gap, np.float64))
         start = exactly_held(problem, solution)
         NUMBERS.check("max_boxes × twice the numbers in a particle", max_boxes, 2, row_size(start.particles))
-        kept = getattr(held(solution).state, "dual", None)
+        kept = getattr(ensemble_of(solution).state, "dual", None)
         is_averaged = (
-            start.problem.lambda2 > 0 and kept is not None and not getattr(held(solution).state, "is_warming_up", 0)
+            start.problem.lambda2 > 0
+            and kept is not None
+            and not getattr(ensemble_of(solution).state, "is_warming_up", 0)
         )
         potential = start.potential(
             prepare_dual(start.problem, start.particles, np.asarray(kept)) if is_averaged else None
@@ -122,7 +124,7 @@ def with_witnesses(
     """Put each witness back into the run, until a bound is within `gap` of its energy, or is `enough`."""
     lower, boxes = -np.inf, 0
     for _ in range(MOST_WITNESSES):
-        potential = exactly(problem, *run.held).potential()
+        potential = exactly(problem, *run.support).potential()
         if potential.dual.is_concave:
             break
         found = cold(potential, min(float(potential.dual.energy) - gap, enough), gap / 2, most - boxes)

@@ -110,7 +110,7 @@ def _slid(problem: Any, points: PyTree, shares: Array) -> tuple[PyTree, Array]:
         evaluate,
         lambda x: jnp.broadcast_to(region.lengths**2, x.shape),
         lambda x: region.confine(x[0])[None],
-        lambda x, gradient: region.held(x[0], gradient[0])[None],
+        lambda x, gradient: region.pressed(x[0], gradient[0])[None],
     )
     theta = space.project(minimize(landscape, flatten(points)[None], SLIDE_STEPS, memory=MEMORY).points[0])
     is_near = jnp.abs((theta[:, None] - theta[None]) / region.lengths[None]).max(axis=2) < TOGETHER

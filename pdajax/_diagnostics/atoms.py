@@ -11,7 +11,7 @@ from jax.tree_util import register_dataclass
 from pdajax._base.compile import compiled, is_tracing
 from pdajax._base.trees import PyTree, length, unflatten, working_dtype
 from pdajax._diagnostics.energy import weighed
-from pdajax._diagnostics.held import check_one_run, multipliers_of
+from pdajax._diagnostics.ensemble import check_one_run, multipliers_of
 from pdajax._exchange.choice import host_program, iterate_of, on_host
 from pdajax._exchange.merging import distinct
 from pdajax._exchange.program import Program
@@ -55,12 +55,12 @@ def atoms(problem: Statement, solution: Any) -> Atoms:
         raise TypeError("The number of atoms varies, so call atoms outside jit and vmap, on one run.")
     problem._check_masses(particles, "atoms")
     masses = np.full(count := length(particles), 1 / count) if weights is None else weights
-    held: tuple[Any, ...] = particles, masses, multipliers_of(solution, problem)
+    given: tuple[Any, ...] = particles, masses, multipliers_of(solution, problem)
     if program := host_program(stated, problem, particles, aims=True):
         with on_host(program.is_wide):
-            theta, weights = _distinct(program, *jax.device_get(held))
+            theta, weights = _distinct(program, *jax.device_get(given))
     else:
-        theta, weights = jax.device_get(_distinct_in_tiles(problem, *held))
+        theta, weights = jax.device_get(_distinct_in_tiles(problem, *given))
     kept, dtype = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)], working_dtype(particles)
     found = jax.tree.map(lambda new, old: new.astype(old.dtype), unflatten(theta[kept], particles), particles)
     return jax.device_put(Atoms(particles=found, weights=weights[kept].astype(dtype)))

@@ -22,8 +22,8 @@ from jax import lax
 from pdajax._base.arrays import Array, branch, either, namespace, scan, when
 from pdajax._base.trees import quotient
 from pdajax._diagnostics.heat import probe_move, reading
-from pdajax._diagnostics.sample import Sample
-from pdajax._geometry.space import is_held
+from pdajax._diagnostics.sample import Subsample
+from pdajax._geometry.space import is_pressed
 from pdajax._numerics.quasi_newton import Descent, Place
 
 STRETCH, QUENCH, REWEIGHT = range(3)
@@ -73,7 +73,7 @@ class Cloud:
         judge: The one that their gain is read on. It differs where the guide is a sample, which the moves overfit.
     """
 
-    def __init__(self, guide: Sample, judge: Sample, theta: Array, weights: Array | None) -> None:
+    def __init__(self, guide: Subsample, judge: Subsample, theta: Array, weights: Array | None) -> None:
         self.guide, self.judge, self.space, self.xp = guide, judge, guide.space, (xp := guide.xp)
         self.masses = 1 / len(theta) + 0 * theta[:, 0] if weights is None else weights  # sharded as `theta` is
         # A free mass may be 0 in all.
@@ -107,7 +107,7 @@ class Cloud:
         if not self.space.walled.any():
             return gradient
         gradient = self.space.downhill(theta, gradient)
-        return self.xp.where(is_held(theta, gradient, *self.space.walls()), 0, gradient)
+        return self.xp.where(is_pressed(theta, gradient, *self.space.walls()), 0, gradient)
 
     def evaluate(self, stage: Array, position: Array) -> tuple[Place, Seen, Any]:
         """This stage's objective, with its gradient among the moves it allows; and the judge's outputs."""

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from pdajax._base.checks import validating
 from pdajax._base.status import is_frozen
-from pdajax._diagnostics.held import Held, held, multipliers_of, takes_sweeps
+from pdajax._diagnostics.ensemble import Ensemble, ensemble_of, multipliers_of, takes_sweeps
 from pdajax._diagnostics.status import Diagnosis, as_state, verdict
 from pdajax._objectives.particles import masses
 from pdajax._objectives.prepare import prepare, prepare_dual
@@ -44,7 +44,7 @@ def diagnose(problem: Statement, solution: Any) -> Diagnosis:
         print(figures.status, figures.unsettled / figures.scale)
         ```
     """
-    given = held(solution)
+    given = ensemble_of(solution)
     with validating() as is_valid:
         problem, particles = prepare(problem, given.particles, constrained=True)
         state = _judged_state(problem, given._replace(particles=particles))
@@ -54,7 +54,7 @@ def diagnose(problem: Statement, solution: Any) -> Diagnosis:
     return verdict(marked(state, is_valid()), problem)
 
 
-def _judged_state(problem: Statement, given: Held) -> State:
+def _judged_state(problem: Statement, given: Ensemble) -> State:
     state = as_state(problem, given.state, given.particles)
     if state.dual is not None and problem._offers.finite:
         prepare_dual(problem, given.particles, state.dual)

@@ -21,7 +21,7 @@ from pdajax._base.checks import as_scalar
 from pdajax._base.compile import compiled
 from pdajax._base.trees import PyTree, Scalar, flatten, working_dtype
 from pdajax._diagnostics.energy import weighed
-from pdajax._diagnostics.held import needed_multipliers, takes_sweeps
+from pdajax._diagnostics.ensemble import needed_multipliers, takes_sweeps
 from pdajax._geometry.space import Space
 from pdajax._objectives.lagrangian import lagrangian
 from pdajax._objectives.prepare import objective_of

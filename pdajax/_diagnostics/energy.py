@@ -8,7 +8,7 @@ from jax import Array
 from pdajax._base.checks import validating
 from pdajax._base.compile import compiled
 from pdajax._base.trees import PyTree, flatten
-from pdajax._diagnostics.held import held, takes_sweeps
+from pdajax._diagnostics.ensemble import ensemble_of, takes_sweeps
 from pdajax._objectives.particles import masses, predict_with
 from pdajax._objectives.prepare import objective_of, offers_of, prepare
 from pdajax._objectives.statement import Statement
@@ -16,7 +16,7 @@ from pdajax._objectives.statement import Statement
 
 def weighed(problem: Statement, holder: Any, weights: Any, user: str) -> tuple[Statement, PyTree, Array | None]:
     """The problem, the particles and their masses, all checked."""
-    particles, weights, _ = held(holder, weights)
+    particles, weights, _ = ensemble_of(holder, weights)
     problem, particles = prepare(problem, particles, constrained=True)
     if weights is not None and not problem._offers.first_variation:
         raise TypeError(f"A Functional knows nothing of masses, so {user} can't count weights: leave them out.")
@@ -66,5 +66,5 @@ def predict(problem: Statement, particles: Any, x: PyTree, weights: Any = None) 
         ```
     """
     offers_of(problem)
-    particles, weights, _ = held(particles, weights)
+    particles, weights, _ = ensemble_of(particles, weights)
     return predict_with(problem._predictor(), particles, x, weights)

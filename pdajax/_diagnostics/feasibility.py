@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pdajax._base.arrays import Array, when
-from pdajax._diagnostics.sample import Sample, kernel, verdict_key
+from pdajax._diagnostics.sample import Subsample, kernel, verdict_key
 from pdajax._exchange.region import column_lengths, region_of
 from pdajax._exchange.rounds import CARRIED
 from pdajax._exchange.search import MOST_STARTS, search
@@ -63,20 +63,20 @@ def _lowest_along(objective: Objective, theta: Array, masses: Array, way: Array,
 
 
 def feasibility(
-    sample: Sample,
+    sample: Subsample,
     theta: Array,
     masses: Array,
     own: Multipliers | None,
-    held: Multipliers,
+    judged: Multipliers,
     is_weighed: bool,
     trifle: Array,
 ) -> Feasibility:
     """Multipliers that come of a weighing have no stiffness of their own."""
-    xp, own = sample.xp, held if is_weighed else own
-    rho, (means, is_missed) = (own or held).stiffness, sample.call(_missed, theta, masses, own, trifle)
+    xp, own = sample.xp, judged if is_weighed else own
+    rho, (means, is_missed) = (own or judged).stiffness, sample.call(_missed, theta, masses, own, trifle)
 
     def blamed(_: Array) -> Array:
-        way = held.values if is_weighed else rho @ means.miss
+        way = judged.values if is_weighed else rho @ means.miss
         missed, lowest = way @ means.miss, sample.call(_lowest_along, theta, masses, way, means.mean)
         is_impossible = (missed + lowest > CLEAR * missed + xp.abs(way) @ means.rounding) & (lowest < np.inf)
         parts = way**2 / xp.diag(rho)

@@ -10,7 +10,7 @@ from typing import Any
 
 from pdajax._base.arrays import Array, namespace
 from pdajax._base.trees import quotient
-from pdajax._diagnostics.sample import Sample
+from pdajax._diagnostics.sample import Subsample
 
 STEEPEST = 4  # the highest power of the distance that a well is taken to rise by
 PROBE = 0.3  # of a well's thermal width: short enough to read its curvature, and long enough to cross some kinks
@@ -28,13 +28,13 @@ def _by_work(fall: Array, work: Array, heat: Array) -> Array:
     return quotient(2 * heat, namespace(work).clip(work, fall, STEEPEST * fall), 1)
 
 
-def probe_move(sample: Sample, theta: Array, squared_forces: Array, normal: Array) -> Array:
+def probe_move(sample: Subsample, theta: Array, squared_forces: Array, normal: Array) -> Array:
     """A random move, shorter than the thermal width `λ₂/|∂ⱼV|` of each column. Walls would spoil its reading."""
     widths = sample.xp.where(sample.space.walled, 0, quotient(sample.lambda2, sample.xp.sqrt(squared_forces)))
     return sample.space.tangent(theta, PROBE * widths[None] * normal)
 
 
-def reading(sample: Sample, count: int, curvature: Array, scatter: Array) -> Array:
+def reading(sample: Subsample, count: int, curvature: Array, scatter: Array) -> Array:
     """`u`, from the mean of the probe times the change in `∇V`, and the mean square of that product's terms.
 
     At equilibrium `E (∂ⱼV)² = λ₂·E ∂ⱼ²V` in each column, by parts. It errs by one standard error on the cool side.
@@ -48,7 +48,7 @@ def _cooling_gain(xp: Any, fall: Array, u: Array) -> Array:
     return fall * (1 - u + u * xp.log(xp.where(u > 0, u, 1)))
 
 
-def beyond_heat(sample: Sample, count: int, fall: Array, work: Array, coolness: Array) -> Array:
+def beyond_heat(sample: Subsample, count: int, fall: Array, work: Array, coolness: Array) -> Array:
     """The part of a quench's `fall` that is left once the entropy is paid for.
 
     The work sees errors in every direction. Where it is more than a sampler's bias and chance explain, the rest is
@@ -70,7 +70,7 @@ def by_chance(lambda2: Array, count: int, freedom: int) -> Array:
     return lambda2 / (2 * count) * quantile
 
 
-def gain_by_spreading(sample: Sample, theta: Array, gradient: Array) -> Array:
+def gain_by_spreading(sample: Subsample, theta: Array, gradient: Array) -> Array:
     """For particles that are too cold in a domain, where no stretch keeps them inside.
 
     Let a flow `f` that stays in the domain carry them apart. It adds entropy at the rate `E div f` and energy at the

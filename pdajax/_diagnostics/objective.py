@@ -10,8 +10,8 @@ from jax.tree_util import register_dataclass
 from pdajax._base.compile import compiled
 from pdajax._base.trees import PyTree, flatten, length
 from pdajax._diagnostics.energy import weighed
+from pdajax._diagnostics.ensemble import takes_sweeps
 from pdajax._diagnostics.entropy import entropy
-from pdajax._diagnostics.held import takes_sweeps
 from pdajax._objectives.objective import mean_over
 from pdajax._objectives.prepare import objective_of
 from pdajax._objectives.statement import Statement

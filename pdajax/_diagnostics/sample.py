@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from pdajax._base.arrays import Array
-from pdajax._base.compile import compiled
+from pdajax._base.compile import KernelCalls, compiled
 from pdajax._base.random import Purpose, fixed_key
 from pdajax._base.trees import PyTree, device_count
 from pdajax._geometry.space import Space
@@ -45,7 +45,7 @@ class Parts(NamedTuple):
 
 
 def kernel(function: Callable[..., Any]) -> compiled:
-    """From a function of an objective and some arrays, one that `Sample.call` takes."""
+    """From a function of an objective and some arrays, one that `Subsample.call` takes."""
     return compiled(functools.wraps(function)(lambda parts, *arguments: function(parts.objective(), *arguments)))
 
 
@@ -75,7 +75,7 @@ def _drawn(objective: Any, key: Array) -> tuple[Rows, Array | None]:
     return sample.data, sample.rows
 
 
-class Sample:
+class Subsample:
     """It has an `Objective`'s constants, in the namespace `xp`.
 
     Attributes:
@@ -87,27 +87,19 @@ class Sample:
         self.lambda1, self.lambda2, *geometry = self.fetched((problem.lambda1, problem.lambda2, problem.domain, like))
         self.space, self.rows = Space(*geometry), ...
         self.heat = self.space.dimension * self.lambda2 / 2
-        self._hold(Parts(problem, like))
+        self.call = KernelCalls(xp, Parts(problem, like))
 
-    def _hold(self, parts: Parts) -> None:
-        self.parts = jax.device_put(parts) if self.xp is np else parts
-        self._programs: dict[Any, Any] = {}
+    @property
+    def parts(self) -> Parts:
+        return self.call.first[0]
 
     def fetched(self, tree: PyTree) -> PyTree:
         """In its namespace, and with no derivative."""
         return jax.device_get(tree) if self.xp is np else lax.stop_gradient(tree)
 
-    def call(self, function: compiled, *arguments: PyTree) -> Any:
-        if self.xp is not np:
-            return function.function(self.parts, *arguments)
-        key = function, *map(np.shape, jax.tree.leaves(arguments))
-        if key not in self._programs:
-            self._programs[key] = function.program(self.parts, *arguments)
-        return jax.tree.map(np.asarray, self._programs[key](self.parts, *arguments))
-
-    def with_parts(self, **parts: Any) -> "Sample":
+    def with_parts(self, **parts: Any) -> "Subsample":
         other = copy.copy(self)
-        other._hold(self.parts._replace(**parts))
+        other.call = KernelCalls(self.xp, self.parts._replace(**parts))
         return other
 
     def field(self, theta: Array, weights: Array | None = None) -> tuple[Field, Array]:
@@ -124,21 +116,25 @@ class Sample:
         """Whether all the data are."""
         return self.parts.problem._is_larger_than(size, self.parts.like)
 
-    def drawn(self, draw: int) -> "Sample":
+    def drawn(self, draw: int) -> "Subsample":
         data, rows = self.call(_drawn, verdict_key(np, draw))
         other = self.with_parts(rows=data)
         other.rows = rows
         return other
 
 
-def samples_of(xp: Any, state: State, problem: Any) -> tuple[Sample, Sample]:
+def samples_of(xp: Any, state: State, problem: Any) -> tuple[Subsample, Subsample]:
     """The guide and the judge, for every state of this run. They are at λ₂ = 0 if its solver ignores λ₂."""
     state, problem = (state, problem) if xp is np else lax.stop_gradient((state, problem))
-    whole = Sample(xp, replace(problem, lambda2=xp.where(state.record.entropic, problem.lambda2, 0)), state.particles)
+    whole = Subsample(
+        xp, replace(problem, lambda2=xp.where(state.record.entropic, problem.lambda2, 0)), state.particles
+    )
     return (whole.drawn(1), whole.drawn(2)) if whole.is_larger_than(MOST_ROWS) else (whole, whole)
 
 
-def thinned(guide: Sample, judge: Sample, theta: Array, weights: Array | None) -> tuple[Sample, Sample, Array, Any]:
+def thinned(
+    guide: Subsample, judge: Subsample, theta: Array, weights: Array | None
+) -> tuple[Subsample, Subsample, Array, Any]:
     """A few particles, each of which stands for those nearest to it in `V`; their masses; and the samples for them.
 
     The predictions start as those of all the particles, and change as the few move. So the few feel the true forces,
@@ -154,7 +150,7 @@ def thinned(guide: Sample, judge: Sample, theta: Array, weights: Array | None) -
     few = theta[guide.xp.argsort(field.value, stable=True)[(edges[:-1] + edges[1:]) // 2]]
     masses = guide.xp.asarray(np.diff(edges) / count, theta.dtype)
 
-    def for_few(sample: Sample, outputs: Array) -> Sample:
+    def for_few(sample: Subsample, outputs: Array) -> Subsample:
         return sample.with_parts(shifts=outputs - sample.measure(few, masses)[1])
 
     few_guide = for_few(guide, field.outputs)

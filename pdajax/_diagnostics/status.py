@@ -22,7 +22,7 @@ from pdajax._diagnostics.heat import beyond_heat, by_chance, gain_by_spreading
 from pdajax._diagnostics.hopping import gain_by_hopping
 from pdajax._diagnostics.noise import particle_noise
 from pdajax._diagnostics.regroup import gain_by_regrouping
-from pdajax._diagnostics.sample import Sample, kernel, samples_of, thinned, verdict_key
+from pdajax._diagnostics.sample import Subsample, kernel, samples_of, thinned, verdict_key
 from pdajax._objectives.lagrangian import apart
 from pdajax._objectives.objective import Objective
 from pdajax._objectives.statement import Statement
@@ -75,7 +75,7 @@ def _is_singular(objective: Objective, theta: Array) -> Array:
     return objective.is_singular(theta)
 
 
-def _gain_by_moving(judge: Sample, found: Descents) -> Array:
+def _gain_by_moving(judge: Subsample, found: Descents) -> Array:
     count, stretches = len(found.theta), 2 * int(judge.space.free.sum())  # a shift and a factor for each column
     return (
         judge.xp.maximum(found.gains[STRETCH] - by_chance(judge.lambda2, count, stretches), 0)
@@ -111,7 +111,7 @@ def _decided(xp: Any, unsettled: Array, trapped: Array, scale: Array) -> Array:
     return xp.where((unsettled + trapped <= allowed) & xp.isfinite(allowed), Status.OK, failure).astype(np.int32)
 
 
-def _by_descents(guide: Sample, judge: Sample, state: State, ceiling: float | None) -> Diagnosis:
+def _by_descents(guide: Subsample, judge: Subsample, state: State, ceiling: float | None) -> Diagnosis:
     xp, theta, weights = guide.xp, guide.space.gathered(flatten(state.particles)), state.weights
     cloud = Cloud(*thinned(guide, judge, theta, weights))
     normal = normal_like(verdict_key(xp, 0), cloud.origin[:, :-1])
@@ -148,27 +148,27 @@ def _by_descents(guide: Sample, judge: Sample, state: State, ceiling: float | No
     )
 
 
-def _under_constraints(guide: Sample, judge: Sample, state: State, ceiling: float | None) -> Diagnosis:
+def _under_constraints(guide: Subsample, judge: Subsample, state: State, ceiling: float | None) -> Diagnosis:
     """The descents are on the Lagrangian."""
     xp, theta, own = guide.xp, flatten(state.particles), state.multipliers
     masses = xp.full_like(theta[:, 0], 1 / len(theta)) if state.weights is None else state.weights
     is_weighed = state.weights is not None and own is not None
-    held = guide.call(judging, theta, masses, own, np.bool_(is_weighed))
-    samples = [sample.with_parts(multipliers=held) for sample in ([guide] if judge is guide else [guide, judge])]
+    judged = guide.call(judging, theta, masses, own, np.bool_(is_weighed))
+    samples = [sample.with_parts(multipliers=judged) for sample in ([guide] if judge is guide else [guide, judge])]
     figures = _by_descents(samples[0], samples[-1], replace(state, independent=False), ceiling)
-    found = feasibility(guide, theta, masses, own, held, is_weighed, TOLERANCE / 2 * figures.scale)
+    found = feasibility(guide, theta, masses, own, judged, is_weighed, TOLERANCE / 2 * figures.scale)
     failure = xp.where(found.at_fault.any(), Status.INFEASIBLE, Status.NOT_CONVERGED)
     each = functools.partial(apart, guide.parts.problem.constraints)
     return replace(
         figures,
         status=xp.where(found.is_met, figures.status, failure).astype(np.int32),
-        multipliers=each(np.nan * held.values if own is None else own.values),
+        multipliers=each(np.nan * judged.values if own is None else own.values),
         violation=found.violation,
         _at_fault=each(found.at_fault),
     )
 
 
-def assess(guide: Sample, judge: Sample, state: State, ceiling: float | None = None) -> Diagnosis:
+def assess(guide: Subsample, judge: Subsample, state: State, ceiling: float | None = None) -> Diagnosis:
     """The status of a run that ended at this state, and the figures behind it.
 
     On the host, a `ceiling` saves work. Once `unsettled` is sure to pass that share of the scale, no more is sought.

@@ -11,7 +11,7 @@ from pdajax._base.checks import as_arrays, cast
 from pdajax._base.compile import compiled
 from pdajax._base.trees import PyTree, flatten, working_dtype
 from pdajax._diagnostics.energy import weighed
-from pdajax._diagnostics.held import check_one_run, needed_multipliers
+from pdajax._diagnostics.ensemble import check_one_run, needed_multipliers
 from pdajax._objectives.forms import one_row, shapes
 from pdajax._objectives.lagrangian import Constraints
 from pdajax._objectives.prepare import composite_of, objective_of

@@ -73,7 +73,7 @@ class Run(NamedTuple):
         return float(self.program.gap(self.now.at, self.now.bound))
 
     @property
-    def held(self) -> tuple[PyTree, Array, Multipliers | None]:
+    def support(self) -> tuple[PyTree, Array, Multipliers | None]:
         """The particles, their masses, and any multipliers."""
         points, weights, values = self.now.at[:3]
         multipliers = Multipliers(values, self.program.xp.eye(len(values))) if len(values) else None
@@ -81,7 +81,7 @@ class Run(NamedTuple):
 
     def on(self, problem: Any) -> "Run":
         """From the same particles, for another problem."""
-        particles, weights, multipliers = self.held
+        particles, weights, multipliers = self.support
         hints = None if self.program.hints is None else unflatten(self.program.hints, self.like)
         return self.start(problem, particles, self.goal, hints, weights, multipliers)._replace(rows=self.rows)
 
@@ -128,7 +128,7 @@ class Run(NamedTuple):
 
     def solution(self) -> Solution:
         """For a problem with no regulariser. It raises if the constraints aren't met, and warns if the gap is open."""
-        (particles, weights, multipliers), one = self.held, np.float64(1)
+        (particles, weights, multipliers), one = self.support, np.float64(1)
         is_met = self.program.misses(self.now.at) <= NEAR_ENOUGH * self.program.eps * self.now.at.spans
         status = Status.OK if self.gap <= NEAR_ENOUGH * self.goal(self.energy) else Status.NOT_CONVERGED
         state = State(

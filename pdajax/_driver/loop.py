@@ -23,7 +23,7 @@ from pdajax._base.limits import NUMBERS
 from pdajax._base.status import Status, is_frozen
 from pdajax._base.traced import traced
 from pdajax._base.trees import STATIC, PyTree, only_if
-from pdajax._diagnostics.held import with_masses
+from pdajax._diagnostics.ensemble import with_masses
 from pdajax._driver import progress
 from pdajax._driver.closing import is_closed
 from pdajax._driver.stopping import Lookout, steps_left_in_stretch, watch

@@ -8,7 +8,7 @@ from jax import Array
 from pdajax._base.checks import as_scalar, check_count, check_key, validating
 from pdajax._base.limits import STEPS
 from pdajax._base.trees import PyTree, Scalar, working_dtype
-from pdajax._diagnostics.held import for_each_member, sweep_shape
+from pdajax._diagnostics.ensemble import for_each_member, sweep_shape
 from pdajax._driver.adopted import adopt
 from pdajax._driver.advice import warn_of
 from pdajax._driver.loop import Job, Metrics, check_trace, run, traced_metrics

@@ -17,7 +17,7 @@ from pdajax._base.arrays import Array, like_jax, namespace, when
 from pdajax._base.compile import compiled, suits_host
 from pdajax._base.status import Status, is_frozen
 from pdajax._base.trees import flatten
-from pdajax._diagnostics.sample import MOST_ROWS, Sample, kernel, samples_of
+from pdajax._diagnostics.sample import MOST_ROWS, Subsample, kernel, samples_of
 from pdajax._diagnostics.status import TOLERANCE, Diagnosis, assess
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.statement import Statement
@@ -75,7 +75,7 @@ def _waits(state: State, tolerance: Any, *, will_pass: bool) -> Array:
     return state.is_warming_up & ((state.step < SLOW_START) | is_worth_passes)
 
 
-def _is_level(judge: Sample, state: State, tolerance: Any) -> Array:
+def _is_level(judge: Subsample, state: State, tolerance: Any) -> Array:
     """Whether the energy has changed by less than is allowed, with all that batches could hide, and off any plateau."""
     xp, theta, outputs, energies = judge.xp, flatten(state.particles), state.outputs, state.record.energies
     on_batches = outputs is not None and judge.is_larger_than(len(outputs))
@@ -98,7 +98,7 @@ def _is_settled(diagnosis: Diagnosis, tolerance: Any) -> Array:
     return is_still & ~may_yet_meet
 
 
-def _looked(guide: Sample, judge: Sample, state: State, tolerance: Array, is_last: Array, is_draft: bool) -> Any:
+def _looked(guide: Subsample, judge: Subsample, state: State, tolerance: Array, is_last: Array, is_draft: bool) -> Any:
     xp, (state, tolerance) = guide.xp, guide.fetched((state, tolerance))
     is_live = ~is_frozen(state.status)
     is_due = is_live & (tolerance > 0) & ends_stretch(state) & (state.record.energies[-1] != 0)

@@ -35,7 +35,7 @@ def suits_newton(problem: Any, particles: PyTree, aims: bool) -> bool:
     offers, count, width = problem._offers, length(particles), row_size(particles)
     if not offers.own_dual or getattr(problem, "free_mass", False) or width > MOST_WIDTH or count > BLOCK:
         return False
-    is_network = offers.rows and not offers.leads and not problem.constraints
+    is_network = offers.rows and not offers.mixture and not problem.constraints
     entries = math.prod(problem._dual_shape(particles)) * (count + MOST_STARTS) * (1 + width)
     if entries > MOST_ENTRIES or (is_network and not aims):
         return False

@@ -51,7 +51,7 @@ def finite_expansion(xp: Any, region: Region, function: Function, points: Array,
 
 def is_loose(region: Region, points: Array, gradient: Array) -> Array:
     """Which numbers can move downhill."""
-    return ~region.held(points, gradient) & ~region.space.discrete[None]
+    return ~region.pressed(points, gradient) & ~region.space.discrete[None]
 
 
 def absolute_curvatures(xp: Any, hessian: Array, units: Array) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pdajax._base.arrays import Array, in_batches
-from pdajax._base.compile import compiled
+from pdajax._base.compile import KernelCalls, compiled
 from pdajax._base.jaxprs import equations
 from pdajax._base.trees import PyTree, take
 from pdajax._exchange.differences import differenced
@@ -127,8 +127,8 @@ def _loss(
 ) -> tuple[Array, Array, Array]:
     outer = composite_of(problem, like).outer
     risk = jax.value_and_grad(lambda mean: outer.value(_predictions(problem, like, mean, units)))
-    (value, slopes), (_, bent) = jax.vmap(lambda way: jax.jvp(risk, (mean,), (way,)), out_axes=(None, 0))(directions)
-    return value, slopes, bent
+    (value, slopes), (_, curved) = jax.vmap(lambda way: jax.jvp(risk, (mean,), (way,)), out_axes=(None, 0))(directions)
+    return value, slopes, curved
 
 
 @compiled
@@ -169,16 +169,7 @@ class Kernels:
         fitting = 2 ** round(math.log2(BATCH_ENTRIES / (self.count * (1 + width))))
         self.batch = BATCHES[0] if self.traits.has_loop else int(np.clip(fitting, *BATCHES))
         self.stencil = getattr(getattr(problem, "features", None), "stencil", None) if xp is np else None
-        self._stated = jax.device_put((problem, like)) if xp is np else (problem, like)
-        self._programs: dict[Any, Any] = {}
-
-    def _call(self, kernel: compiled, *arguments: PyTree) -> Any:
-        if self.xp is not np:
-            return kernel(*self._stated, *arguments)
-        key = kernel, len(jax.tree.leaves(arguments)[0])
-        if key not in self._programs:
-            self._programs[key] = kernel.program(*self._stated, *arguments)
-        return jax.tree.map(np.asarray, self._programs[key](*self._stated, *arguments))
+        self._call = KernelCalls(xp, problem, like)
 
     def features(self, points: Array, dual: Dual, wanted: Callable[[Local], PyTree]) -> Any:
         """Only what is `wanted` is kept from each batch."""
@@ -207,12 +198,12 @@ class Kernels:
         """The risk, and its gradient in the mean."""
         return self._call(_loss, self._basis, mean, units)[:2]
 
-    def _bent(self, mean: Array, units: Array | None, directions: Array) -> Array:
+    def _curved(self, mean: Array, units: Array | None, directions: Array) -> Array:
         """The risk's Hessian times each direction. Where a feature is 0 in them all, the loss may have no curvature."""
         rows, entries = self.shape[0], self.count // self.shape[0]
         if entries > DIRECTIONS:
-            bent = in_batches(self.xp, lambda ways: self._call(_loss, ways, mean, units)[2], directions, DIRECTIONS)
-            return self.xp.nan_to_num(bent, posinf=0.0, neginf=0.0)
+            curved = in_batches(self.xp, lambda ways: self._call(_loss, ways, mean, units)[2], directions, DIRECTIONS)
+            return self.xp.nan_to_num(curved, posinf=0.0, neginf=0.0)
         blocks = self.xp.nan_to_num(self._call(_loss, self._basis, mean, units)[2], posinf=0.0, neginf=0.0)
         if entries == 1:
             return directions * blocks
@@ -221,7 +212,7 @@ class Kernels:
 
     def curvature(self, mean: Array, units: Array | None, directions: Array) -> Array:
         """The risk's Hessian, between each two of the directions."""
-        return self._bent(mean, units, directions) @ directions.T
+        return self._curved(mean, units, directions) @ directions.T
 
     def tangent(self, mean: Array) -> tuple[Array, Array]:
         """The slopes of one that is known to lie below the loss, and how far below it is."""

@@ -13,7 +13,7 @@ from pdajax._geometry.space import Space
 Probe = Callable[[Array], tuple[Array, Array]]  # from points to `V`, and to their columns in units of energy
 
 BETWEEN = 0.382, 0.618  # shares of the way. Not a half, where a regular design has another atom
-MOST_BEND = 0.3  # of the change in a column. One that changes all at once is out by 0.62 at a probe
+MOST_DEVIATION = 0.3  # of the change in a column. One that changes all at once is out by 0.62 at a probe
 MOST_PASSES = 16  # each of which at least halves a cluster
 REACHES = 1e-7, 1e-5, 1e-3, 1e-1, np.inf  # lengths, within which `distinct` tries to join points
 
@@ -24,9 +24,9 @@ def _is_even(xp: Any, space: Space, probe: Probe, starts: Array, ways: Array, to
     values, columns = (xp.split(found, len(probes)) for found in probe(xp.concatenate(probes)))
     rise, change, is_even = values[1] - values[0], columns[1] - columns[0], xp.ones(len(starts), bool)
     for share, value, column in zip(BETWEEN, values[2:], columns[2:], strict=True):
-        bend = xp.linalg.norm(column - columns[0] - share * change, axis=1)
+        deviation = xp.linalg.norm(column - columns[0] - share * change, axis=1)
         is_even &= value <= values[0] + share * rise + tolerance
-        is_even &= bend <= MOST_BEND * xp.linalg.norm(change, axis=1) + tolerance
+        is_even &= deviation <= MOST_DEVIATION * xp.linalg.norm(change, axis=1) + tolerance
     return is_even
 
 

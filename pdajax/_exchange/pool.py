@@ -35,7 +35,7 @@ class Pooled(Program):
 
     def __init__(self, xp: Any, problem: Any, like: PyTree) -> None:
         super().__init__(xp, problem, Space(problem.domain, like))
-        self.kernels, self.is_mixture = Kernels(xp, problem, like), problem._offers.leads
+        self.kernels, self.is_mixture = Kernels(xp, problem, like), problem._offers.mixture
         self.count = self.kernels.count
 
     def linear(self, columns: Array, units: Array | None) -> Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pdajax._base.arrays import Array, namespace
-from pdajax._geometry.space import Space, is_held
+from pdajax._geometry.space import Space, is_pressed
 
 WIDEST = 1e4  # a search looks at scales up to this many times the particles' own, or 1, and no further
 FAR_WALLS = 4.0  # spreads, or units if that is more
@@ -47,8 +47,8 @@ class Region(NamedTuple):
     def confine(self, theta: Array) -> Array:
         return namespace((theta, self.lower)).clip(self.space.inside(theta), self.lower, self.upper)
 
-    def held(self, theta: Array, gradient: Array) -> Array:
-        return is_held(theta, gradient, self.lower, self.upper)
+    def pressed(self, theta: Array, gradient: Array) -> Array:
+        return is_pressed(theta, gradient, self.lower, self.upper)
 
 
 def region_of(space: Space, lengths: Array, farthest: Array | float = np.inf) -> Region:

@@ -47,7 +47,7 @@ def _descend_each(potential: Potential, region: Region, starts: Array, num_steps
         value, gradient = potential(theta := project(x))
         return value, region.space.downhill(theta, gradient)
 
-    landscape = Landscape(evaluate, lambda _: region.lengths**2, region.confine, region.held)
+    landscape = Landscape(evaluate, lambda _: region.lengths**2, region.confine, region.pressed)
     ends = minimize(landscape, region.confine(starts), num_steps, memory=MEMORY, stride=stride)
     return ends._replace(points=project(ends.points))
 
@@ -71,8 +71,8 @@ def _descend_and_choose(potential: Potential, region: Region, starts: Array, key
     return Minima(points[-1], values[-1], gradients.sum())
 
 
-def follow_leads(leads: Potential, region: Region, starts: Array) -> Minima:
-    return _descend_each(leads, region, starts, FITTING_STEPS, FITTING_STRIDE)
+def fit_rows(misfits: Potential, region: Region, starts: Array) -> Minima:
+    return _descend_each(misfits, region, starts, FITTING_STEPS, FITTING_STRIDE)
 
 
 def _draw_starts(region: Region, theta: Array, weights: Array, count: int, key: Array) -> tuple[Array, Array]:
@@ -144,8 +144,8 @@ def search(
     """Descend the particles' first variation from `count` starts, among them those `carried` from the last search."""
     starts, lengths = _draw_starts(region, theta, weights, count, key)
     potential, wide = _above_noise(objective, objective.minorant(theta, weights)[0], theta, weights), len(starts[3::8])
-    if (leads := objective.leads(theta, weights, count // 2, subkey(key, 0))) is not None:
-        starts = starts.at[1::2].set(follow_leads(leads, region, starts[1::2]).points)
+    if (misfits := objective.row_misfits(theta, weights, count // 2, subkey(key, 0))) is not None:
+        starts = starts.at[1::2].set(fit_rows(misfits, region, starts[1::2]).points)
         values = potential(theta)[0]
     else:
         candidates, scales = _wide_candidates(region, theta, weights, wide * SCREENED, subkey(key, 1))

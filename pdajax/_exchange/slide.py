@@ -58,10 +58,10 @@ class Conic(NamedTuple):
         def confine(x: Array) -> Array:
             return _join(region.confine(x[0, :, :-1]), x[0, :, -1])
 
-        def held(x: Array, gradient: Array) -> Array:
-            return _join(region.held(x[0, :, :-1], gradient[0, :, :-1]), x[0, :, -1] == 0)
+        def pressed(x: Array, gradient: Array) -> Array:
+            return _join(region.pressed(x[0, :, :-1], gradient[0, :, :-1]), x[0, :, -1] == 0)
 
-        return Landscape(self._evaluate, metric, confine, held)
+        return Landscape(self._evaluate, metric, confine, pressed)
 
 
 def slide(

@@ -32,8 +32,8 @@ class Model(NamedTuple):
 
 def quadratic(start: Array, gradient: Array, hessian: Array) -> Model:
     def at(x: Array) -> tuple[Array, Array]:
-        bent = hessian @ (x - start)
-        return (x - start) @ (gradient + bent / 2), gradient + bent
+        curved = hessian @ (x - start)
+        return (x - start) @ (gradient + curved / 2), gradient + curved
 
     return Model(at, lambda _: hessian)
 

@@ -52,7 +52,7 @@ def prepare_domain(domain: PyTree, particles: PyTree) -> tuple[PyTree, bool]:
     return domain, not all(one._bounded for one in domains)
 
 
-def is_held(theta: Array, gradient: Array, lower: Array, upper: Array) -> Array:
+def is_pressed(theta: Array, gradient: Array, lower: Array, upper: Array) -> Array:
     """Which numbers a descent only presses against a wall."""
     return (theta <= lower) & (gradient > 0) | (theta >= upper) & (gradient < 0)
 

@@ -88,7 +88,7 @@ class Landscape(NamedTuple):
     evaluate: Callable[[Array], tuple[Array, Array]]  # each problem's value, and its gradient
     metric: Callable[[Array], Array]  # the square of a natural length for each number
     confine: Callable[[Array], Array]  # the nearest allowed point
-    held: Callable[[Array, Array], Array]  # which numbers a gradient presses against a wall
+    pressed: Callable[[Array, Array], Array]  # which numbers a gradient presses against a wall
 
 
 class Minima(NamedTuple):
@@ -103,7 +103,7 @@ def _dot(a: Array, b: Array) -> Array:
 
 def _proposal(landscape: Landscape, descent: Descent, stride: float) -> Array:
     x, gradient = descent.at.position, descent.at.gradient
-    loose, metric = ~landscape.held(x, gradient), landscape.metric(x)
+    loose, metric = ~landscape.pressed(x, gradient), landscape.metric(x)
     gradient = loose * gradient
     blind = quotient(FIRST_MOVE, jnp.sqrt(_dot(gradient, metric * gradient)))
     step = descent.trust * loose * descent.newton_step(_dot, gradient, metric, blind)
@@ -124,7 +124,7 @@ def minimize(landscape: Landscape, x: Array, num_steps: Array | int, *, memory: 
         value, move = per_row(value, x), x - at.position
         value = jnp.where(jnp.isfinite(_dot(gradient, gradient)), value, jnp.nan)
         trial = Place(x, value, gradient, rounding(value))
-        change = jnp.where(landscape.held(x, gradient) & (move == 0), 0, gradient - at.gradient)
+        change = jnp.where(landscape.pressed(x, gradient) & (move == 0), 0, gradient - at.gradient)
         new = descent.learn(trial, change, _dot(move, at.gradient), _dot(move, change))[0]
         is_first = (at.value == jnp.inf) & jnp.isfinite(value)  # the first pass only evaluates the start
         lowest = jax.tree.map(lambda first, later: jnp.where(is_first, first, later), trial, new.at)

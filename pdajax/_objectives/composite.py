@@ -143,8 +143,8 @@ class Composite(Objective):
             tile, z = self.over(rows[0]), rows[1]
             h = tile.changes(points, z)
             shares = per_row(tile.outer.weighted(fresh.astype(h.dtype) / self.count), z)
-            bent = shares[None] * jax.vmap(tile.outer.curvature(z))(h)
-            return h.reshape(len(points), -1) @ bent.reshape(len(points), -1).T
+            curved = shares[None] * jax.vmap(tile.outer.curvature(z))(h)
+            return h.reshape(len(points), -1) @ curved.reshape(len(points), -1).T
 
         zero = jnp.zeros((len(points),) * 2, points.dtype)
         return sum_tiles(term, (self.data, outputs), self.tile_rows(points, changes=True), zero)
@@ -164,7 +164,7 @@ class Composite(Objective):
     def largest_fall(self, promised: Array) -> Array:
         return self.outer.largest_fall(promised, self.count, self.lambda1 != 0)
 
-    def leads(self, theta: Array, weights: Array, count: int, key: Array) -> Potential | None:
+    def row_misfits(self, theta: Array, weights: Array, count: int, key: Array) -> Potential | None:
         """Each of the `count` points is drawn to one row. The rows that the particles explain worst are preferred."""
         if (misfit := self.features.misfit()) is None:
             return None

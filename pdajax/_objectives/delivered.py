@@ -29,7 +29,7 @@ class Minibatch(Statement):
 
     @property
     def _offers(self) -> Offers:
-        return self.problem._offers._replace(finite=False, leads=False, one_batch=True)
+        return self.problem._offers._replace(finite=False, mixture=False, one_batch=True)
 
     def _checked(self, particles: PyTree) -> dict[str, Any]:
         return {}

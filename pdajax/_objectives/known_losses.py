@@ -19,6 +19,7 @@ class Labels(NamedTuple):
 
 class Known(NamedTuple):
     is_smooth: bool = False
+    has_floor_zero: bool = False  # for every target, its values come down to 0 and no further
     is_stiffest_at_first: bool = False  # its curvature is no larger near its floor than at a prediction of 0
     target_shape: Callable[[tuple[int, ...]], tuple[int, ...]] | None = None  # from a prediction's
     labels: Callable[[tuple[int, ...]], Labels] | None = None  # from the same
@@ -48,10 +49,10 @@ def _on_the_simplex(dual: Array, y: Array) -> tuple[Array, Array]:
 
 
 KNOWN: tuple[tuple[Any, Known], ...] = (
-    (losses.squared, Known(True, True, tuple)),
-    (losses.huber, Known(True, False, tuple)),
-    (losses.logistic, Known(True, True, tuple, _signs)),
-    (losses.softmax_cross_entropy, Known(True, True, _one_label, _indices, _on_the_simplex)),
+    (losses.squared, Known(True, True, True, tuple)),
+    (losses.huber, Known(True, True, False, tuple)),
+    (losses.logistic, Known(True, True, True, tuple, _signs)),
+    (losses.softmax_cross_entropy, Known(True, True, True, _one_label, _indices, _on_the_simplex)),
 )
 
 

@@ -186,8 +186,8 @@ class Lagrangian(Objective):
     def cancelled(self, points: Array) -> Array:
         return self.plain.cancelled(points)
 
-    def leads(self, theta: Array, weights: Array, count: int, key: Array) -> Potential | None:
-        return self.plain.leads(theta, weights, count, key)
+    def row_misfits(self, theta: Array, weights: Array, count: int, key: Array) -> Potential | None:
+        return self.plain.row_misfits(theta, weights, count, key)
 
     def is_singular(self, theta: Array) -> Array:
         return self.plain.is_singular(theta)

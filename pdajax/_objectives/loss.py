@@ -51,14 +51,20 @@ class Loss(Outer):
     def _centre(self, z: Array) -> Array:
         return self.weighted(z).mean(axis=0, keepdims=True)
 
+    def _spread(self, z: Array) -> Array:
+        spread = jnp.sqrt(self.mean((z - self._centre(z)) ** 2))
+        return jnp.where(spread > 0, spread, 1)
+
+    def _steepest(self, z: Array) -> Array:
+        """For each prediction, the unit vector downhill."""
+        slopes = self.slopes(z)
+        return -slopes / per_row(jnp.maximum(jnp.sqrt(row_sums(slopes**2)), jnp.finfo(z.dtype).tiny), z)
+
     def _downhill(self, z: Array) -> tuple[Array, Array, Array]:
         """For each prediction a direction; the lengths of the moves to try along it; and the losses after each."""
-        spread = jnp.sqrt(self.mean((z - self._centre(z)) ** 2))
-        spread = jnp.where(spread > 0, spread, 1)
+        spread, downhill = self._spread(z), self._steepest(z)
         ratio = 2 * jnp.minimum(spread, 1) ** (-1 / FAR)
         reaches = spread * jnp.concatenate([NEAR.astype(z.dtype), ratio ** jnp.arange(1, FAR + 1, dtype=z.dtype)])
-        slopes = self.slopes(z)
-        downhill = -slopes / per_row(jnp.maximum(jnp.sqrt(row_sums(slopes**2)), jnp.finfo(z.dtype).tiny), z)
         return downhill, reaches, jax.vmap(lambda reach: self.losses(z + reach * downhill))(reaches)
 
     def slack(self, z: Array) -> Array | None:
@@ -66,6 +72,8 @@ class Loss(Outer):
 
         It sets out from a little uphill, so that an exact fit still leaves a scale to call itself settled against.
         """
+        if known_of(self.loss).has_floor_zero:
+            return self.value(z + NEAR[0].astype(z.dtype) * self._spread(z) * self._steepest(z))
         tried = self._downhill(z)[2]
         falls = jnp.where(jnp.isfinite(tried[:1]), tried[:1], tried[1:2]) - tried
         falls = jnp.where(falls > 0, falls, 0)

@@ -61,7 +61,7 @@ class Mixture(Statement):
 
     @property
     def _offers(self) -> Offers:
-        return Offers(dual=True, rows=True, leads=True)
+        return Offers(dual=True, rows=True, mixture=True)
 
     def _checked(self, particles: PyTree) -> dict[str, Any]:
         if isinstance(self.data, Stream):

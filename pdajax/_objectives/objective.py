@@ -120,7 +120,7 @@ class Objective(abc.ABC):
         """The size of any terms that may have cancelled in `V` at these points, and left their rounding."""
         return jnp.zeros_like(points[:, 0])
 
-    def leads(self, theta: Array, weights: Array, count: int, key: Array) -> Potential | None:
+    def row_misfits(self, theta: Array, weights: Array, count: int, key: Array) -> Potential | None:
         """A function of `count` points, whose minima are where the data suggest looking for those of `V`."""
         return None
 

@@ -24,7 +24,7 @@ class Offers(NamedTuple):
     one_batch: bool = False  # of a stream, is all that a step gets
     first_variation: bool = True  # false if only its gradient at the particles is known, and masses mean nothing
     convex: bool = True  # in the distribution
-    leads: bool = False  # each example suggests a place for a particle
+    mixture: bool = False  # its predictions are log densities, so each example suggests a place for a particle
     edged: bool = False  # its optimum may lie where its loss has no slope
     kernel: bool = False  # it is a mean over pairs
 

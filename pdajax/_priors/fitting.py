@@ -45,7 +45,7 @@ class Fitted(NamedTuple):
     def energy(self) -> float:
         if self.error is None:
             return self.run.energy
-        logs = log_densities(prepare(self.problem, np.zeros(1))[0], *self.run.held[:2])
+        logs = log_densities(prepare(self.problem, np.zeros(1))[0], *self.run.support[:2])
         return -float(np.average(logs, weights=self.problem.sample_weight))
 
 

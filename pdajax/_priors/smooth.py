@@ -62,7 +62,7 @@ def each_number(likelihood: Likelihood, rows: PyTree) -> list[PyTree]:
 
 
 def _of_one_number(rows: PyTree, weights: np.ndarray, null: np.ndarray) -> tuple[Likelihood, Prior]:
-    atoms, masses, _ = fitting.of_family(family := Normal(), rows, weights).run.held
+    atoms, masses, _ = fitting.of_family(family := Normal(), rows, weights).run.support
     likelihood = Likelihood(family.log_likelihood, None, atoms, masses, family)
     return likelihood, smooth_priors(likelihood, Sample(family, rows, weights, null)).main
 

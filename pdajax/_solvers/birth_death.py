@@ -108,14 +108,14 @@ def costs(objective: Any, points: Array, test: JumpTest, count: int) -> Array:
     if test.relief is None:
         return crowding(falls(falls(objective.second_variation(points, test.outputs)).T), count)
     changes = falls(jnp.moveaxis(objective.change_columns(points, test.outputs), -1, 0))
-    bent = jax.vmap(objective.outer.curvature(test.outputs))(changes)
+    curved = jax.vmap(objective.outer.curvature(test.outputs))(changes)
 
     def against(answers: Array) -> Array:
         answers = jax.vmap(objective.outer.weighted)(answers).reshape(len(changes), -1)
         return crowding(changes.reshape(len(changes), -1) @ answers.T / objective.count, count)
 
-    jolt = jnp.cumsum(against(bent)) - count * LARGEST_JOLT * test.budget
-    return jnp.maximum(against(jax.vmap(test.relief)(bent)), jolt)
+    jolt = jnp.cumsum(against(curved)) - count * LARGEST_JOLT * test.budget
+    return jnp.maximum(against(jax.vmap(test.relief)(curved)), jolt)
 
 
 def birth_death(

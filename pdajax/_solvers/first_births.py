@@ -16,7 +16,7 @@ from pdajax._base.compile import compiled
 from pdajax._base.random import Purpose, key_for, normal_like, subkey
 from pdajax._base.trees import PyTree, flatten, only_if
 from pdajax._exchange.region import column_lengths, region_of
-from pdajax._exchange.search import follow_leads
+from pdajax._exchange.search import fit_rows
 from pdajax._objectives.prepare import objective_of
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.state import State
@@ -28,7 +28,7 @@ HOPELESS = 1000.0  # nats for each row: 45 standard deviations. From nearer, the
 
 def may_be_hopeless(problem: Statement, state: State) -> bool:
     """Outside `jit` it is known, so `with_births` is compiled only when it is needed."""
-    if not problem._offers.leads:
+    if not problem._offers.mixture:
         return False
     risk = concrete(state.info["risk"])
     return risk is None or bool(risk > HOPELESS)
@@ -38,10 +38,10 @@ def may_be_hopeless(problem: Statement, state: State) -> bool:
 def with_births(state: State, problem: Statement) -> State:
     """With every second particle at one row's best point, if the rows would gain that much."""
     objective, theta = objective_of(lax.stop_gradient(problem), state.particles), flatten(state.particles)
-    held, masses = lax.stop_gradient(theta), jnp.full_like(theta[:, 0], 1 / len(theta))
+    fixed, masses = lax.stop_gradient(theta), jnp.full_like(theta[:, 0], 1 / len(theta))
     key = key_for(state.seed, Purpose.RESTART)
-    leads: Any = objective.sample(ROWS, subkey(key, 0)).leads(held, masses, len(theta), key)
-    births = follow_leads(leads, region_of(objective.space, column_lengths(objective.space, held, masses)), held)
+    misfits: Any = objective.sample(ROWS, subkey(key, 0)).row_misfits(fixed, masses, len(theta), key)
+    births = fit_rows(misfits, region_of(objective.space, column_lengths(objective.space, fixed, masses)), fixed)
     is_hopeless: Array = state.info["risk"] - jnp.maximum(births.values, 0) > HOPELESS
     is_born = is_hopeless & (jnp.arange(len(theta)) % 2 == 0)
     return replace(state, particles=objective.particles(jnp.where(is_born[:, None], births.points, theta)))

@@ -13,7 +13,7 @@ from pdajax._bounds.intervals.program import Program
 
 SLACK = 1e-9  # of each logarithm, or of 1: far more than the rounding of the formulas here, or of a billion terms' sum
 SHARE = 0.25  # of the boxes, at most, that are halved in a round
-DOUBT = 0.8  # of all the doubt, that they need hold
+ERROR_SHARE = 0.8  # of all the error, that they need hold
 
 
 def _log_mean_exp(slopes: np.ndarray) -> np.ndarray:
@@ -57,8 +57,8 @@ class Cover(NamedTuple):
         with np.errstate(all="ignore"):
             return outward(logsumexp(self.log_masses.lo), logsumexp(self.log_masses.hi), SLACK, SLACK)
 
-    def _doubts(self) -> np.ndarray:
-        """Each box's share of the doubt in the masses, and of that in the functions."""
+    def _errors(self) -> np.ndarray:
+        """Each box's share of the error in the masses, and of that in the functions."""
         with np.errstate(all="ignore"):
             lo, hi = (np.nan_to_num(np.exp(end - self.log_masses.hi.max()), nan=1.0) for end in self.log_masses)
             parts = hi - lo, np.where(self.boxes.is_finite & (hi > 0), np.minimum(hi * self.spreads, 1e100), 0)
@@ -66,10 +66,10 @@ class Cover(NamedTuple):
 
     def refined(self, program: Program, lengths: np.ndarray, most: int, tick: Callable[[int], None]) -> "Cover":
         """With at most so many new boxes."""
-        doubts = self._doubts()
-        order = np.argsort(-doubts)
-        needed = np.searchsorted(np.cumsum(doubts[order]), DOUBT * doubts.sum()) + 1
-        # Far from the answer one box holds all the doubt, and those that would be next go with it.
+        errors = self._errors()
+        order = np.argsort(-errors)
+        needed = np.searchsorted(np.cumsum(errors[order]), ERROR_SHARE * errors.sum()) + 1
+        # Far from the answer one box holds all the error, and those that would be next go with it.
         taken = order[: min(max(min(needed, int(SHARE * len(order))), 64 + len(order) // 32), most // 2)]
         halves, is_cut = rows_of(self.boxes, taken).halved(lengths)
         if not is_cut.any():

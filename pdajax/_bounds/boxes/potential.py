@@ -18,7 +18,7 @@ from pdajax._base.checks import prepare_particles
 from pdajax._base.compile import compiled
 from pdajax._base.trees import PyTree, flatten, length, take, working_dtype
 from pdajax._bounds.intervals.program import Program
-from pdajax._diagnostics.held import held, multipliers_of
+from pdajax._diagnostics.ensemble import ensemble_of, multipliers_of
 from pdajax._exchange.choice import widened
 from pdajax._exchange.region import column_lengths
 from pdajax._exchange.tiled import is_concave
@@ -149,7 +149,7 @@ def exactly(problem: Any, particles: PyTree, weights: Any, multipliers: Any) -> 
 
 
 def exactly_held(problem: Any, holder: Any) -> Exact:
-    found = exactly(problem, *held(holder)[:2], None)
+    found = exactly(problem, *ensemble_of(holder)[:2], None)
     return found._replace(multipliers=widened(multipliers_of(holder, found.problem)))
 
 

@@ -30,7 +30,9 @@ ROWS, PARTICLES = 128, 8  # an order of magnitude is all that is needed
 OUTLYING = 1000.0  # times the usual sensitivity. A network's own layers differ by less, and softening handles that
 
 BELOW_STIFFEST = 0.3  # Λ* over Λ. Λ, and Λ* with it, then falls until something that P can't soften limits the step
-LEAD = 0.5  # updates by which the softened modes look ahead. That damps them by LEAD·Λ*/Λ, and no other mode
+LOOK_AHEAD = (
+    0.5  # updates by which the softened modes look ahead. That damps them by LOOK_AHEAD·Λ*/Λ, and no other mode
+)
 AVERAGING = 0.6  # w, over the softened modes' damping. Linearised, the loop is stable only below 1
 FRICTION = 1.5  # over √μ: a little under the critical 2, as most of the slow modes are stiffer than μ
 
@@ -133,7 +135,7 @@ def augmented_target(
         slopes = objective.outer.slopes(z)
         dual = objective.outer.within_reach(before.dual, slopes)
         stiff = soften.stiff(slopes - dual)
-        ahead = LEAD * soften.of_stiff(jnp.where(before.stiff.any(), stiff - before.stiff, 0))
+        ahead = LOOK_AHEAD * soften.of_stiff(jnp.where(before.stiff.any(), stiff - before.stiff, 0))
         aim = slopes - soften.spread(stiff - ahead, z)
         heights, gradient = objective.potential(aim)(theta)
 
@@ -142,7 +144,7 @@ def augmented_target(
         return Point(scaled, energy, gradient / root, found)
 
     def average(found: Evaluation, damping: Array) -> Evaluation:
-        weight = AVERAGING * jnp.minimum(damping + LEAD * BELOW_STIFFEST, STRONG_DAMPING)
+        weight = AVERAGING * jnp.minimum(damping + LOOK_AHEAD * BELOW_STIFFEST, STRONG_DAMPING)
         return found._replace(dual=found.dual + weight * (found.aim - found.dual))
 
     start = Evaluation(dual, dual, jnp.zeros_like(soften.inverse[0]), outputs, 0 * theta[:, 0])

@@ -28,7 +28,19 @@ from pdajax._solvers.augmented.preconditioning import (
     sketch,
     sketch_rank,
 )
-from pdajax._solvers.augmented.warm_up import GAUGE, Plan, first_chain, gauge, is_sound, next_chain, remembered, updated
+from pdajax._solvers.augmented.warm_up import (
+    GAUGE,
+    Averaging,
+    Plan,
+    calmed,
+    first_chain,
+    gauge,
+    is_finite,
+    is_steady,
+    next_chain,
+    remembered,
+    updated,
+)
 from pdajax._solvers.birth_death import JumpTest, birth_death, pair_count, undifferentiated
 from pdajax._solvers.memories import AugmentedMemory, WarmUpMemory
 from pdajax._solvers.mfld import MFLD
@@ -181,23 +193,25 @@ class WarmUp(AugmentedPDA):
         count = 1 if is_single else UPDATES_PER_MOVE * self.sampler.num_steps
         theta, plan = flatten(state.particles), Plan(state.step, count, size, key_for(state.seed, Purpose.RESTART))
         sample = objective.sample(GAUGE, subkey(plan.key, plan.t))
-        scale, risk = gauge(sample, theta)
+        past, (scale, risk) = Averaging.stored_in(state.chain), gauge(sample, theta)
         if is_single:
-            memory = remembered(objective.batch, theta, state.chain.velocity, scale, state.memory, plan.t)
+            memory = remembered(objective.batch, theta, past.offset, scale, state.memory, plan.t)
             state, scale = replace(state, memory=memory), memory.scale
-        made = updated(objective, sample, theta, state.chain, plan, scale, risk)
+        made = updated(objective, sample, theta, past, plan, scale, risk)
 
         gradients: Any = count * (size / objective.count if self._predicts_all(objective) else 1)
         state = state if self._predicts_all(objective) else self._track_dual(objective, state)
         moved = Moved(made.theta, state.chain, made.step, gradients, state.record.acceptance, jnp.bool_(False))
         new = self._watched(objective, after_move(objective, state, moved))
         before, after = state.energy(objective), new.energy(objective)
-        is_kept = is_sound(made, before - after)
-        new = choose(is_kept, new, state)
+        is_sound = is_finite(made, before - after)
+        has_swung = is_sound & ~is_steady(made, before - after, plan)
+        new = choose(is_sound & ~has_swung, new, state)
 
         fall = made.friction * state.memory.slope if is_single else before - after
         made, key = made._replace(theta=flatten(new.particles)), key_for(state.seed, Purpose.START, plan.t)
-        new = replace(new, chain=next_chain(objective, state.chain, made, fall, is_kept, plan, key))
+        chain = next_chain(objective, past.share, made, fall, is_sound, plan, key)
+        new = replace(new, chain=select(has_swung, calmed(past), chain))
         return replace(new, record=select(new.is_warming_up, new.record, new.record.with_short_memory()))
 
 

@@ -26,7 +26,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _lent: contextvars.ContextVar[tuple[PyTree, Any]] = contextvars.ContextVar("lent", default=(None, None))
 
 
-class Held(NamedTuple):
+class Ensemble(NamedTuple):
     particles: PyTree
     weights: Any  # or `None`, for `1/M` each
     state: Any  # whose other attributes, such as `dual`, may tell more; or `None`
@@ -51,18 +51,18 @@ def _own_masses(holder: Any) -> Any:
     return weights if all(map(operator.is_, jax.tree.leaves(particles), leaves)) else None
 
 
-def held(holder: Any, weights: Any = None) -> Held:
+def ensemble_of(holder: Any, weights: Any = None) -> Ensemble:
     """`weights` that are given count in place of its own."""
     holder = unpacked(holder) if isinstance(holder, TransformState) else holder
     weights = _own_masses(holder) if weights is None else weights
     if not hasattr(holder, "particles"):
-        return Held(holder, weights, None)
-    return Held(holder.particles, weights, getattr(holder, "state", holder))
+        return Ensemble(holder, weights, None)
+    return Ensemble(holder.particles, weights, getattr(holder, "state", holder))
 
 
 def multipliers_of(holder: Any, problem: Statement) -> Multipliers | None:
     """Those of the run, if it had constraints that fit this prepared problem's."""
-    found = getattr(held(holder).state, "multipliers", None)
+    found = getattr(ensemble_of(holder).state, "multipliers", None)
     size = sum(constraint.lower.size for constraint in problem.constraints)
     return found if isinstance(found, Multipliers) and found.values.shape == (size,) else None
 
