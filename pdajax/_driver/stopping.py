@@ -21,6 +21,7 @@ from pdajax._diagnostics.sample import MOST_ROWS, Subsample, kernel, samples_of
 from pdajax._diagnostics.status import TOLERANCE, Diagnosis, assess
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.statement import Statement
+from pdajax._solvers.augmented.warm_up import allowed_noise
 from pdajax._solvers.state import STRETCHES, State
 
 FEW = MOST_ROWS // 2  # examples. The state's predictions on more may not be up to date
@@ -28,6 +29,7 @@ JITTER = TOLERANCE / 2  # of the scale. Finite steps and jumps can keep this muc
 LEARNT = 0.01  # of the scale. A network that gains less than this on a constant may be on a plateau,
 PATIENCE = 10_000  # and is given this many steps to leave it
 SLOWER = 1 / (2**0.5 - 1)  # what is left over the last fall, in a warm-up, whose excess falls only as 1/√t
+USUAL_UPDATES = 100  # in an outer step of a warm-up
 STALL = 0.04  # of the scale: how far above the optimum a warm-up can level off, as it has no birth–death
 SLOW_START = 2 * STRETCHES  # steps. Before, the record holds those in which a warm-up has hardly begun to move
 FEW_PASSES = 25  # over the data. Until a warm-up has made these, whole passes are too dear to wait for
@@ -85,7 +87,8 @@ def _is_level(judge: Subsample, state: State, tolerance: Any) -> Array:
     spread, gain = judge.call(_of_predictions, outputs) if judge.offers.rows else (0, None)
     # A standard error of the difference between two stretches' mean risks. The older is half as long.
     hidden = spread * xp.sqrt(3 / len(state.outputs) / _place_in_stretch(state.step)[1]) if on_batches else 0
-    change = xp.where(state.is_warming_up, SLOWER * change, change + hidden)
+    noise = allowed_noise(USUAL_UPDATES * state.step.astype(scale.dtype)) * scale
+    change = xp.where(state.is_warming_up, SLOWER * change + noise, change + hidden)
     has_learnt = True if gain is None else (gain > LEARNT * scale) | (state.step >= PATIENCE)
     return (change <= tolerance * scale) & has_learnt & ~_waits(state, tolerance, will_pass=not on_batches)
 

@@ -145,6 +145,11 @@ def updated(
     return Updates(theta, offset, squares, step, jnp.nan_to_num(c * speed / (2 * step)), now, done + count, c * count)
 
 
+def allowed_noise(updates: Any) -> Any:
+    """The energy that the batches' noise may keep after so many, over the scale."""
+    return AGITATION * (1 + updates / CALMING) ** -0.5
+
+
 def is_finite(made: Updates, fall: Array) -> Array:
     """Nothing checks a single update, which may leave the loss's domain."""
     return jnp.isfinite(made.kinetic + fall) & jnp.isfinite(made.offset).all()
@@ -170,7 +175,7 @@ def next_chain(
     than heat would make them, or have seen the data many times, or a step was not finite.
     """
     by_noise = made.kinetic - jnp.maximum(lax.stop_gradient(fall), 0) / (2 * made.friction)
-    allowed = AGITATION * made.scale * lax.rsqrt(1 + made.total / CALMING)
+    allowed = allowed_noise(made.total) * made.scale
     change = jnp.clip(jnp.where(by_noise > 0, allowed / by_noise, SHARPEST), 1 / SHARPEST, SHARPEST)
     change = jnp.minimum(change ** (jnp.minimum(CALMING / made.total, 1) * min(plan.moves / MEMORY, 1)), 1 / share)
     is_calm = (made.kinetic <= objective.heat) & (made.total >= CALMING)  # and not only slow to start
