@@ -17,6 +17,7 @@ import pdajax
 from gallery import (
     capacity,
     compression,
+    corrupted_labels,
     deconvolution,
     log_gas,
     max_entropy,
@@ -24,6 +25,7 @@ from gallery import (
     parity,
     posterior,
     relu_network,
+    sensitivity,
     torus,
     worst_case,
 )
@@ -132,6 +134,22 @@ def draw_worst_case(ax: Axes) -> None:
     ax.fill([edge, strike, strike, edge], [edge, edge, strike, strike], color="0.9", label="the option pays nothing")
     dots(ax, worst.particles, 600 * worst.weights, "C1", "worst case, by mass")
     ax.set(xlabel="first price", ylabel="second price", xlim=(edge, 1.5), ylim=(edge, 1.5), aspect="equal")
+
+
+def draw_corrupted_labels(ax: Axes) -> None:
+    weights, bins = corrupted_labels.learn_weights(), np.linspace(0, 1, 21)
+    for rows, label in (~corrupted_labels.is_flipped, "true labels"), (corrupted_labels.is_flipped, "flipped labels"):
+        ax.hist(weights[rows], bins, alpha=0.6, label=label)
+    ax.set(xlabel="learnt weight", ylabel="training rows")
+
+
+def draw_sensitivity(ax: Axes) -> None:
+    with jax.enable_x64():
+        slopes = np.asarray(jax.grad(sensitivity.worst_price)(sensitivity.KNOWN))
+    ax.barh(sensitivity.NAMES, slopes, color="C1", label="derivative of the worst price")
+    ax.bar_label(ax.containers[0], fmt="%.3f", padding=3)
+    ax.set(xlim=(-0.15, 0.65))
+    ax.invert_yaxis()
 
 
 FIGURES = {name.removeprefix("draw_"): draw for name, draw in globals().items() if name.startswith("draw_")}

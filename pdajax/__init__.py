@@ -11,7 +11,7 @@ from pdajax._bounds.proof import prove
 from pdajax._diagnostics.atoms import atoms
 from pdajax._diagnostics.diagnose import diagnose
 from pdajax._diagnostics.discrepancy import kernel_gradient_discrepancy
-from pdajax._diagnostics.energy import energy, predict
+from pdajax._diagnostics.energy import energy, expect, predict
 from pdajax._diagnostics.objective import estimate_objective
 from pdajax._diagnostics.variation import first_variation
 from pdajax._driver.solve import resume, solve
@@ -30,7 +30,7 @@ from pdajax._solvers.gibbs import sample_gibbs
 from pdajax._solvers.gradient_descent import GradientDescent
 from pdajax._solvers.mfld import MFLD
 from pdajax._solvers.pda import PDA
-from pdajax._solvers.solution import Solution
+from pdajax._solvers.solution import Interrupted, Solution
 
 __version__ = "0.3.0"
 
@@ -46,6 +46,7 @@ __all__ = [
     "Functional",
     "GradientDescent",
     "Interaction",
+    "Interrupted",
     "KineticLangevin",
     "Langevin",
     "Mixture",
@@ -64,6 +65,7 @@ __all__ = [
     "empirical_bayes",
     "energy",
     "estimate_objective",
+    "expect",
     "first_variation",
     "init_particles",
     "kernel_gradient_discrepancy",

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import pdajax
-from pdajax import MFLD, PDA, AugmentedPDA, KineticLangevin, Status
+from pdajax import PDA, AugmentedPDA, KineticLangevin, Status
 from pdajax._base import compile as _compile
-from support import ERRORS, KEY, LIKE, PROBLEM, compilations, may_end, short_run, start
+from support import KEY, PROBLEM, compilations, may_end, short_run, start
 
 X, Y = PROBLEM.data
 
@@ -43,7 +43,10 @@ import signal
 import pdajax
 from support import *
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
-pdajax.solve(PROBLEM, pdajax.PDA(), start(count=64), num_steps=10**9, key=KEY, progress=True)
+try:
+    pdajax.solve(PROBLEM, pdajax.PDA(), start(count=64), num_steps=10**9, key=KEY, progress=True)
+except KeyboardInterrupt as error:
+    assert isinstance(error, pdajax.Interrupted) and len(error.solution.trace["risk"]) == error.solution.state.step > 0
 """
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     with subprocess.Popen([sys.executable, "-c", script], env=environment, stderr=subprocess.PIPE) as process:
@@ -51,8 +54,8 @@ pdajax.solve(PROBLEM, pdajax.PDA(), start(count=64), num_steps=10**9, key=KEY, p
             while b"risk=" not in (shown := process.stderr.read1()):
                 assert shown
             process.send_signal(signal.SIGINT)
-            assert b"KeyboardInterrupt" in process.communicate(timeout=120)[1]
-            assert process.returncode == -signal.SIGINT
+            process.communicate(timeout=120)
+            assert process.returncode == 0
         finally:
             process.kill()
 
@@ -144,37 +147,3 @@ class Still(NamedTuple):
 def test_a_users_solver_with_a_dual_gets_our_status(steps, status):
     ours = pdajax.solve(PROBLEM, PDA(), start(count=64), num_steps=steps, key=KEY)
     assert short_run(solver=Still(ours.state.dual), particles=ours.particles).status == ours.status == status
-
-
-def stated(settings):
-    """The planar problem, with the logarithms of its two λ, of its targets' size and of its neuron's scale moved."""
-    lambda1, lambda2, size, scale = jnp.exp(settings) if isinstance(settings, jax.Array) else np.exp(settings)
-    changes = {"neuron": pdajax.neurons.Simple(scale=scale), "lambda1": 1e-2 * lambda1, "lambda2": 1e-2 * lambda2}
-    return dataclasses.replace(PROBLEM, data=(X, size * Y), **changes)
-
-
-@pytest.fixture(scope="module")
-def exact_derivatives():
-    def energy(settings):
-        exact = pdajax.quadrature.solve(stated(settings), like=LIKE)
-        return float(exact.regularizer)
-
-    return np.array([(energy(0.02 * unit) - energy(-0.02 * unit)) / 0.04 for unit in np.eye(4)])
-
-
-@pytest.mark.parametrize(("solver", "steps"), [(MFLD(), 20), (PDA(), 300), (AugmentedPDA(birth_death=False), 20)])
-def test_derivatives_through_solve_are_those_of_the_optimum(solver, steps, exact_derivatives):
-    """Of `E‖θ‖²`. The standard error comes from eight seeds."""
-    particles = start(count=256)
-
-    def size(settings, key):
-        solution = pdajax.solve(stated(settings), solver, particles, num_steps=steps, key=key)
-        return jnp.mean(jnp.sum(solution.particles**2, axis=1))
-
-    gradient = jax.jit(jax.grad(size))
-    gradients = np.array([gradient(jnp.zeros(4), jax.random.key(seed)) for seed in range(8)])
-    error = gradients.std(axis=0, ddof=1) / 8**0.5
-    assert (error < 0.1).all() and (abs(gradients.mean(axis=0) - exact_derivatives) < ERRORS * error).all()
-    if isinstance(solver, MFLD):
-        forward = jax.jvp(lambda settings: size(settings, jax.random.key(0)), (jnp.zeros(4),), (jnp.ones(4),))[1]
-        np.testing.assert_allclose(forward, gradients[0].sum(), atol=1e-3)

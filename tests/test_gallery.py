@@ -5,6 +5,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from scipy import optimize, stats
+from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 
 import pdajax
@@ -12,6 +13,7 @@ from benchmarks import grids
 from gallery import (
     capacity,
     compression,
+    corrupted_labels,
     deconvolution,
     log_gas,
     max_entropy,
@@ -19,6 +21,7 @@ from gallery import (
     parity,
     posterior,
     relu_network,
+    sensitivity,
     torus,
     worst_case,
 )
@@ -154,3 +157,16 @@ def test_the_chain_of_largest_entropy_is_the_transfer_matrixs():
     assert solution.status == pdajax.Status.OK
     last, mass = np.asarray(solution.particles[:, -1]), forward(nu) / forward(nu).sum()
     assert_mean(np.c_[np.abs(last), last**2, last**6], mass @ np.c_[np.abs(x), x**2, x**6])
+
+
+@pytest.mark.heavy
+def test_learnt_weights_single_out_the_flipped_labels():
+    assert roc_auc_score(corrupted_labels.is_flipped, -corrupted_labels.learn_weights()) > 0.9
+
+
+def test_the_worst_price_changes_as_its_gradient_says(float64):
+    steps, price = 1e-4 * np.eye(5), sensitivity.worst_price
+    differences = [(price(sensitivity.KNOWN + step) - price(sensitivity.KNOWN - step)) / 2e-4 for step in steps]
+    np.testing.assert_allclose(
+        jax.grad(price)(sensitivity.KNOWN), differences, atol=2e-6
+    )  # twice the gap over the step

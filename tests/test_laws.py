@@ -1,5 +1,6 @@
 """The status and the bounds don't depend on how a problem is written down, or on whether it is traced."""
 
+import functools
 from dataclasses import replace
 
 import jax
@@ -263,9 +264,10 @@ def test_an_invalid_problem_has_no_bound():
 
 
 @pytest.mark.parametrize("solver", [pdajax.AugmentedPDA(), pdajax.MFLD(birth_death=True), pdajax.PDA(rescue=True)])
-def test_a_gradient_through_jumps_is_refused(solver):
+def test_a_path_through_jumps_is_refused(solver):
     with pytest.raises(ValueError, match="birth_death=False"):
-        jax.eval_shape(jax.grad(lambda a: short_run(replace(PROBLEM, lambda1=a), solver).particles.sum()), 0.01)
+        run = functools.partial(short_run, solver=solver, derivative="path")
+        jax.eval_shape(jax.grad(lambda a: run(replace(PROBLEM, lambda1=a)).particles.sum()), 0.01)
 
 
 def test_no_two_paths_share_a_key():

@@ -125,23 +125,6 @@ def test_it_keeps_to_a_domain_and_heeds_sample_weights():
     assert solution.particles[:, 0].min() > 0.99
 
 
-def test_a_gradient_through_the_warm_up_is_that_of_the_closed_form():
-    random = np.random.default_rng(0)
-    x = random.normal(size=(20_000, 2))
-    y = x @ [1, -1] + 0.1 * random.normal(size=len(x))
-
-    def first_weight(lambda1, key):
-        problem = replace(ridge(x, y, 0.1)[0], lambda1=lambda1)
-        solution = pdajax.solve(problem, AugmentedPDA(birth_death=False), start(FEW, 16), num_steps=10, key=key)
-        return solution.particles[:, 0].mean(), solution.state.is_warming_up
-
-    slopes, is_warming_up = jax.vmap(jax.grad(first_weight, has_aux=True), (None, 0))(0.1, jax.random.split(KEY, 16))
-    hessian = x.T @ x / len(y) + 0.2 * np.eye(2)
-    exact = -2 * np.linalg.solve(hessian, np.linalg.solve(hessian, x.T @ y / len(y)))[0]
-    assert is_warming_up.all() and slopes.std() < abs(exact) / 4
-    assert_mean(slopes, exact)
-
-
 def negative_log(z, y):
     return z - y * jnp.log(z)
 

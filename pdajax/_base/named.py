@@ -59,7 +59,7 @@ def register_with_status(kind: T) -> T:
     kind.status = property(lambda node: _named(vars(node)["status"]), store)  # type: ignore[attr-defined]
     jax.tree_util.register_pytree_with_keys(
         kind,
-        lambda node: ([(GetAttrKey(name), vars(node)[name]) for name in names], None),
+        lambda node: ([(GetAttrKey(name), vars(node).get(name)) for name in names], None),
         lambda _, leaves: kind(**dict(zip(names, leaves, strict=True))),
     )
     return kind

@@ -92,6 +92,14 @@ def only_if(wanted: Array, change: Callable[[PyTree], PyTree], value: PyTree) ->
     return jax.lax.cond(_anywhere(wanted), lambda: choose(wanted, change(value), value), lambda: value)
 
 
+def one_or_other(is_first: Array, first: Callable[[], T], second: Callable[[], T]) -> T:
+    """As `lax.cond`, but a sweep runs only the branches that a member takes, and tangents can pass through them."""
+    first, second = jax.jit(first), jax.jit(second)  # so that each is traced once
+    zeros = jax.tree.map(jnp.zeros_like, first.eval_shape())  # type: ignore[attr-defined]
+    one = jax.lax.cond(_anywhere(is_first), first, lambda: zeros)
+    return select(is_first, one, jax.lax.cond(_anywhere(~is_first), second, lambda: zeros))
+
+
 def all_finite(tree: PyTree) -> Array:
     """Leaves of one shape share a reduction, as each is a kernel to compile."""
     by_shape: dict[tuple[int, ...], Array] = {}

@@ -20,7 +20,7 @@ from pdajax._cli.notes import describe_filled
 from pdajax._cli.table import read_table, to_csv
 from pdajax._cli.terminal import put, warn
 from pdajax._io.atomic import remove_drafts
-from pdajax._objectives.particles import predict_with
+from pdajax._solvers.solution import predict_with
 from pdajax._tabular.cells import Table, parse
 from pdajax._tabular.encoding import Column, describe_unfamiliar, encoded_blocks, readings_of
 

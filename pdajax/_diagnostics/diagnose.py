@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from pdajax._base.checks import validating
+from pdajax._base.derivatives import detached, with_undefined_derivative
 from pdajax._base.status import is_frozen
 from pdajax._diagnostics.ensemble import Ensemble, ensemble_of, multipliers_of, takes_sweeps
 from pdajax._diagnostics.status import Diagnosis, as_state, verdict
@@ -51,7 +52,8 @@ def diagnose(problem: Statement, solution: Any) -> Diagnosis:
     state = replace(state, multipliers=multipliers_of(solution, problem))
     if isinstance(solution, Solution):  # the state of a user's solver doesn't say that it froze
         state = replace(state, status=jnp.where(is_frozen(solution.status), solution.status, state.status))
-    return verdict(marked(state, is_valid()), problem)
+    figures = verdict(*detached((marked(state, is_valid()), problem)))
+    return with_undefined_derivative(figures, (problem, particles))
 
 
 def _judged_state(problem: Statement, given: Ensemble) -> State:

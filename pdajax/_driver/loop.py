@@ -10,7 +10,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +29,7 @@ from pdajax._driver.closing import is_closed
 from pdajax._driver.stopping import Lookout, steps_left_in_stretch, watch
 from pdajax._objectives.forms import result_form
 from pdajax._objectives.statement import Statement
-from pdajax._solvers.solution import equal_masses
+from pdajax._solvers.solution import Interrupted, Solution, equal_masses
 from pdajax._solvers.state import State
 
 Metrics = Callable[..., dict[str, Any]]
@@ -37,6 +37,10 @@ Trace = dict[str, Any]
 
 BLOCK_SECONDS = 0.25  # long beside the cost of a call, and short to wait for
 BLOCK_STEPS, BLOCK_ENTRIES = 1024, 2**22  # the most rows, and numbers, in one block's trace
+NO_CALLBACK = (
+    "A callback runs between compiled steps, so it can't be used under jit, vmap or derivative='path', or with several "
+    "processes. Record what you need with metrics, or call resume in a loop."
+)
 TRACE_ENTRIES = 6  # in a row, before the user's metrics: the most that our solvers have, but for MALA's seventh
 
 
@@ -61,6 +65,28 @@ class Job:
     def stepping(self) -> "Job":
         """All that a step depends on."""
         return Job(self.problem, self.solver, self.metrics)
+
+
+class Request(NamedTuple):
+    """What the caller wants of the loop.
+
+    Attributes:
+        padded: Whether the trace has a row for the steps not taken too.
+        so_far: From a state and its trace, what a callback or an interruption gives the user.
+    """
+
+    num_steps: int
+    show: bool
+    padded: bool
+    callback: Callable[[Solution], Any] | None
+    every: int
+    so_far: Callable[[State, Trace], Solution]
+
+
+class Ending(NamedTuple):
+    state: State
+    trace: Trace
+    is_by_callback: bool = False
 
 
 def _needs_weights(metrics: Metrics) -> bool:
@@ -165,59 +191,78 @@ def _block(state: State, job: Job, most: Array) -> tuple[Array, State, Trace]:
     return lax.while_loop(goes_on, body, (jnp.int32(0), state, _blank(form, rows)))
 
 
-def _joined(pieces: list[Trace], num_steps: int, padded: bool) -> Trace:
-    done = sum(len(piece["risk"]) for piece in pieces)
-    padded &= num_steps * sum(rows[0].size for rows in jax.tree.leaves(pieces[0])) <= NUMBERS.most  # if it froze
-
-    def join(*parts: np.ndarray) -> Array:
-        padding = np.broadcast_to(parts[-1][-1], (padded * (num_steps - done), *parts[-1].shape[1:]))
-        return jax.device_put(np.concatenate([*parts, padding]))
-
-    return jax.tree.map(join, *pieces)
+def _joined(pieces: list[Trace]) -> Trace:
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces) if pieces else {}
 
 
-def _in_blocks(
-    job: Job, stated: Statement, state: State, num_steps: int, show: bool, padded: bool
-) -> tuple[State, Trace] | None:
+def _padded(trace: Trace, num_steps: int) -> Trace:
+    """Its last row is repeated, unless a run of endless steps froze."""
+    if num_steps * sum(rows[0].size for rows in jax.tree.leaves(trace)) > NUMBERS.most:
+        return trace
+    return jax.tree.map(lambda rows: rows[np.minimum(np.arange(num_steps), len(rows) - 1)], trace)
+
+
+def _taken(state: State, job: Job, most: int) -> tuple[int, State, Trace] | None:
+    """One block: how many steps it could have held, the new state, and the rows of those that it took."""
+    count, state, trace = _block(state, job, np.int32(most))
+    if is_tracing((state, trace)):
+        return None
+    try:
+        count, trace = int(count), jax.device_get(trace)
+    finally:
+        jax.block_until_ready(state)  # after Ctrl-C too: a process that exits in mid-block crashes
+    return len(trace["risk"]), state, jax.tree.map(lambda rows: rows[:count], trace)
+
+
+def _end_status(job: Job, look: Lookout, state: State, is_last: bool) -> Array | None:
+    """If the run ends here."""
+    if job.gap is not None:
+        return _last_status(state, job) if is_last or is_closed(state, job.problem, job.gap) else None
+    if not (job.tolerance or is_last):
+        return None
+    has_arrived, status = jax.block_until_ready(look(state, is_last=np.bool_(is_last)))
+    return status if is_last or has_arrived else None
+
+
+def _in_blocks(job: Job, stated: Statement, state: State, request: Request) -> Ending | None:
     """Or `None`, if it turns out that the caller is being traced."""
-    ahead, tolerance = job.solver.on_host(stated, job.problem, state.particles), job.tolerance
+    num_steps, show, padded, callback, every, so_far = request
+    ahead = job.solver.on_host(stated, job.problem, state.particles)
     job = replace(job, problem=jax.device_put(job.problem))  # or NumPy's data would be copied for every block
-    look = Lookout(job.problem, tolerance, is_draft=job.is_draft)
-    pieces, done, count, first = [], 0, 1, int(state.step)
+    look = Lookout(job.problem, job.tolerance, is_draft=job.is_draft)
+    pieces: list[Trace] = []
+    done, most, first, status, is_stopped = 0, 1, int(state.step), None, False
     with progress.bar(num_steps, show) as update:
-        while True:
-            began = time.perf_counter()
-            stepping = replace(job.stepping, solver=ahead(state)) if ahead else job.stepping
-            if not done and job.gap is None:
-                _block.while_compiling(functools.partial(look.prepare, state), state, stepping, np.int32(count))
-            taken, state, trace = _block(state, stepping, np.int32(count))
-            if is_tracing((state, trace)):
-                return None
-            try:
-                count, trace = int(taken), jax.device_get(trace)
-            finally:
-                jax.block_until_ready(state)  # after Ctrl-C too: a process that exits in mid-block crashes
-            affordable = math.ceil(count * BLOCK_SECONDS / (time.perf_counter() - began))
-            pieces.append(jax.tree.map(lambda rows, count=count: rows[:count], trace))
-            update(done := done + count, trace["risk"][count - 1])
-            is_last = np.bool_(done == num_steps or is_frozen(int(state.status)))
-            if job.gap is not None:
-                if is_last or is_closed(state, job.problem, job.gap):
-                    return replace(state, status=_last_status(state, job)), _joined(pieces, num_steps, padded)
-                continue
-            if tolerance or is_last:
-                has_arrived, status = jax.block_until_ready(look(state, is_last=is_last))
-                if is_last or has_arrived:
-                    return replace(state, status=status), _joined(pieces, num_steps, padded)
-            count = min(affordable, len(trace["risk"]), num_steps - done)
-            count = min(count, steps_left_in_stretch(first + done)) if tolerance else count
+        try:
+            while status is None:
+                began = time.perf_counter()
+                stepping = replace(job.stepping, solver=ahead(state)) if ahead else job.stepping
+                if not done and job.gap is None:
+                    _block.while_compiling(functools.partial(look.prepare, state), state, stepping, np.int32(most))
+                if (taken := _taken(state, stepping, most)) is None:
+                    return None
+                (room, state, rows), pieces = taken, [*pieces, taken[2]]
+                affordable = math.ceil(len(rows["risk"]) * BLOCK_SECONDS / (time.perf_counter() - began))
+                update(done := done + len(rows["risk"]), rows["risk"][-1])
+                if callback is not None and done % every == 0:
+                    pieces = [_joined(pieces)]
+                    is_stopped = np.array_equal(callback(so_far(state, pieces[0])), True)
+                status = _end_status(job, look, state, is_stopped or done == num_steps or is_frozen(int(state.status)))
+                most = min(affordable, room, num_steps - done, every - done % every if callback else room)
+                most = min(most, steps_left_in_stretch(first + done)) if job.tolerance else most
+        except KeyboardInterrupt as interruption:
+            raise Interrupted(so_far(state, _joined(pieces))) from interruption
+    trace = _padded(_joined(pieces), num_steps) if padded else _joined(pieces)
+    return Ending(replace(state, status=status), jax.device_put(trace), is_stopped)
 
 
-def run(job: Job, stated: Statement, state: State, num_steps: int, show: bool, padded: bool) -> tuple[State, Trace]:
-    """Take the steps, and give the last state its status. A `padded` trace has a row for the steps not taken too."""
+def run(job: Job, stated: Statement, state: State, request: Request) -> Ending:
+    """Take the steps, and give the last state its status."""
     at_once = is_tracing((job, state)) or jax.process_count() > 1  # processes would each time the blocks differently
-    result = None if at_once else _in_blocks(job, stated, state, num_steps, show, padded)
-    result = result or _whole(state, job, num_steps=num_steps, show=show)
-    if show:
+    ending = None if at_once else _in_blocks(job, stated, state, request)
+    if ending is None and request.callback is not None:
+        raise ValueError(NO_CALLBACK)
+    ending = ending or Ending(*_whole(state, job, num_steps=request.num_steps, show=request.show))
+    if request.show:
         jax.effects_barrier()
-    return result
+    return ending

@@ -5,13 +5,15 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.tree_util import register_dataclass
 
 from pdajax._base.arrays import namespace, special
 from pdajax._base.checks import require
 from pdajax._geometry.domain import Balls, Domain, Pair, Transport, check_numbers, column_means, positive
 from pdajax._geometry.rules import Axis, interval
+
+DRAGGED = 4  # standard deviations. Points that fill the box evenly are then all stretched alike
 
 
 @register_dataclass
@@ -50,6 +52,16 @@ class Box(Domain):
 
     def _walls(self) -> tuple[Any, Any]:
         return self.lower, self.upper
+
+    def _following(self, theta: Array) -> tuple[Array, Array]:
+        """A wall drags only the points within a few spreads of it. To move the rest would only add noise."""
+        lower, upper = lax.stop_gradient((self.lower, self.upper))
+        width, moved, stretch = upper - lower, theta, jnp.zeros_like(theta)
+        reach = jnp.clip(DRAGGED * theta.std(axis=0, keepdims=True), jnp.finfo(theta.dtype).eps * width, width)
+        for wall, change, outward in (lower, self.lower - lower, -1), (upper, self.upper - upper, 1):
+            share = jnp.maximum(1 - outward * (wall - theta) / reach, 0)
+            moved, stretch = moved + share * change, stretch + (share > 0) * outward * change / reach
+        return moved, stretch.sum(axis=1)
 
     def _extent(self, size: int) -> Array:
         return (self.upper - self.lower) / 4

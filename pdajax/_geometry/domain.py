@@ -92,6 +92,13 @@ class Domain(abc.ABC):
         """For a point of the domain, itself. Its derivative leaves out directions that lead off it, but for walls."""
         return self._inside(theta) if self._dimension(theta.shape[1]) < theta.shape[1] else theta
 
+    def _following(self, theta: Array) -> tuple[Array, Array]:
+        """The same points, with a derivative in the domain's own numbers that carries them along with it.
+
+        Also the log of the factor by which that stretches the volume at each, up to a constant. Its value is 0.
+        """
+        return theta, jnp.zeros_like(theta[:, 0])
+
     def _period(self) -> Array | float:
         """Of each number, or 0 if it doesn't wrap around."""
         return 0.0

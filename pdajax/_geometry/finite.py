@@ -52,6 +52,9 @@ class Finite(Domain):
     def _inside(self, theta: Array) -> Array:
         return theta
 
+    def _following(self, theta: Array) -> tuple[Array, Array]:
+        return self._project(theta), namespace(theta).zeros_like(theta[:, 0])
+
     def _tangent(self, theta: Array, vector: Array) -> Array:
         return namespace(vector).zeros_like(vector)
 

@@ -133,6 +133,12 @@ class Space:
         """The same points, by a map whose derivative keeps to a sphere or a simplex."""
         return self._by_leaf("_retracted", theta)
 
+    def following(self, theta: Array) -> tuple[Array, Array]:
+        """The same points, which follow a change in the domains' numbers; and the log of how that stretches each."""
+        leaves = zip(self.domains, self.blocks(theta), strict=True)
+        points, log_volumes = zip(*(d._following(block) for d, block in leaves), strict=True)
+        return jnp.concatenate(points, axis=1), sum(log_volumes)
+
     def shortest(self, differences: Array, columns: int | slice) -> Array:
         """Differences between points in these columns, the short way round a torus."""
         xp, periods = self._namespace(differences), self._row(lambda d, _: d._period())[0, columns]

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.tree_util import register_dataclass
 
 from pdajax._base.arrays import namespace, special
@@ -46,6 +46,9 @@ class Torus(Domain):
 
     def _inside(self, theta: Array) -> Array:
         return theta
+
+    def _following(self, theta: Array) -> tuple[Array, Array]:
+        return theta * (self.period / lax.stop_gradient(self.period)), jnp.zeros_like(theta[:, 0])
 
     def _period(self) -> Array:
         return self.period

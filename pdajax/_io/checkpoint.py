@@ -88,7 +88,7 @@ def load(path: str | os.PathLike[str], *, like: PyTree = None) -> PyTree:
             rows = {p[len(parts) :]: unused.pop(p) for p in saved if p[: len(parts)] == parts}
             leaves.append(_nested(rows))
         else:
-            leaves.append(model if _is_neuron(keys) else _restore(path, parts, unused.pop(parts, None), model))
+            leaves.append(model if _is_unsaved(keys) else _restore(path, parts, unused.pop(parts, None), model))
     if lost := [parts for parts in unused if parts in written]:
         raise ValueError(f"{path} doesn't fit `like`, which lacks the saved {'/'.join(lost[0])}.")
     return jax.tree.unflatten(structure, leaves)
@@ -98,12 +98,13 @@ def _parts(keys: Any) -> Parts:
     return tuple(jax.tree_util.keystr((key,), simple=True) for key in keys)
 
 
-def _is_neuron(keys: Any) -> bool:
-    return jax.tree_util.GetAttrKey("_neuron") in keys
+def _is_unsaved(keys: Any) -> bool:
+    """A solution's neuron is a function, and its response holds nothing outside a derivative."""
+    return any(jax.tree_util.GetAttrKey(name) in keys for name in ("_neuron", "_response"))
 
 
 def _saved_leaves(tree: PyTree) -> dict[Parts, Any]:
-    return {_parts(keys): leaf for keys, leaf in jax.tree.leaves_with_path(tree) if not _is_neuron(keys)}
+    return {_parts(keys): leaf for keys, leaf in jax.tree.leaves_with_path(tree) if not _is_unsaved(keys)}
 
 
 def _without_traces(tree: PyTree) -> PyTree:

@@ -83,14 +83,15 @@ def _draw(like: PyTree, domain: PyTree, scale: Array, key: Array, is_valid: Arra
     return cast_like(unflatten(jnp.where(is_valid, space.scatter(normal, scale), jnp.nan), like), like)
 
 
-def predict_with(predictor: Any, particles: PyTree, x: PyTree, weights: Any = None) -> Array:
+def prepare_prediction(predictor: Any, particles: PyTree, x: PyTree) -> tuple[PyTree, tuple[Features, PyTree]]:
+    """The particles, and the rest of what `predicted` takes, all checked."""
     if predictor is None:
         raise TypeError("Only a Problem or a Mixture makes predictions. Here the particles themselves are the result.")
     particles = prepare_particles(particles)
     features: Any = predictor if isinstance(predictor, Features) else Neurons(predictor)
     [function] = vars(features).values()  # the user's
     function, x, _ = prepare_inputs(function, particles, x)
-    return _predict(particles, type(features)(function), x, masses(weights, particles))
+    return particles, (type(features)(function), x)
 
 
 def masses(weights: Any, particles: PyTree) -> Any:
@@ -103,5 +104,6 @@ def masses(weights: Any, particles: PyTree) -> Any:
 
 
 @compiled
-def _predict(particles: PyTree, features: Features, x: PyTree, weights: Array | None) -> Array:
+def predicted(particles: PyTree, weights: Array | None, inputs: tuple[Features, PyTree]) -> Array:
+    features, x = inputs
     return features.outputs(widened(particles), x, weights)

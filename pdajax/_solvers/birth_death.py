@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from pdajax._base.derivatives import refusing
 from pdajax._base.trees import Scalar
 from pdajax._objectives.objective import Objective, Potential
 from pdajax._samplers.run import Moved
@@ -21,18 +22,13 @@ LARGEST_JOLT = 10  # budgets, which is what the status allows
 JITTER = 1e-3  # of the jump: a copy lands that far short. Exact ones never part at λ₂ = 0, or are infinitely repelled
 
 
-@jax.custom_jvp
 def undifferentiated(theta: Array) -> Array:
     """The particles, for a solver that was asked for jumps."""
-    return theta
-
-
-@undifferentiated.defjvp
-def _refuse_derivative(*_: Any) -> Any:
-    raise ValueError(
-        "Birth–death moves mass between wells in jumps, which have no derivative, so a gradient through this solver "
-        "would miss that mass. Pass birth_death=False, or for PDA rescue=False."
+    reason = (
+        "Birth–death moves mass between wells in jumps, which have no derivative, so that of the path would miss that "
+        "mass. Leave derivative out, or pass birth_death=False, or for PDA rescue=False."
     )
+    return refusing(reason, theta)
 
 
 @jax.custom_jvp

@@ -13,13 +13,19 @@ from pdajax._base.checks import concrete
 from pdajax._base.compile import PER_PARTICLE
 from pdajax._base.named import names_of, register_with_status
 from pdajax._base.trees import PyTree, take, working_dtype
-from pdajax._objectives.particles import predict_with
+from pdajax._objectives.particles import masses, predicted, prepare_prediction
+from pdajax._solvers.response import Response, evaluated
 from pdajax._solvers.state import State
 
 
 def equal_masses(particles: PyTree, sweep_axes: int) -> Array:
     shape = jax.tree.leaves(particles)[0].shape[: sweep_axes + 1]
     return jnp.full(shape, 1 / shape[-1], working_dtype(particles))
+
+
+def predict_with(predictor: Any, particles: PyTree, x: PyTree, weights: Any = None, response: Any = None) -> Array:
+    particles, inputs = prepare_prediction(predictor, particles, x)
+    return evaluated(predicted, particles, masses(weights, particles), response, inputs)
 
 
 @register_with_status
@@ -42,12 +48,15 @@ class Solution:
     status: Array
     trace: dict[str, Array]
     _neuron: Any
+    _response: Response | None = None
 
     @property
     def weights(self) -> Array:
         """Each particle's mass: `1/M`, unless the solver moves it. The axes of a sweep come first."""
-        moved = self._moved_weights
-        return equal_masses(self.particles, self.status.ndim) if moved is None else moved
+        if (moved := self._moved_weights) is not None:
+            return moved
+        equal = equal_masses(self.particles, self.status.ndim)
+        return equal if self._response is None else self._response.carried_by(equal)
 
     @property
     def _moved_weights(self) -> Array | None:
@@ -56,12 +65,12 @@ class Solution:
     def predict(self, x: PyTree) -> Array:
         """The network's outputs, or a mixture's log density, for each row of `x`. The axes of a sweep come first."""
 
-        def predict(neuron: Any, particles: PyTree, weights: Array | None) -> Array:
-            return predict_with(neuron, particles, x, weights)
+        def predict(neuron: Any, particles: PyTree, weights: Array | None, response: Any) -> Array:
+            return predict_with(neuron, particles, x, weights, response)
 
         for _ in range(self.status.ndim):
             predict = jax.vmap(predict)
-        return predict(self._neuron, self.particles, self._moved_weights)
+        return predict(self._neuron, self.particles, self._moved_weights, self._response)
 
     def summary(self) -> dict[str, list[Any]]:
         """Columns for `pandas.DataFrame`: each member's `status` by name, its `steps`, and its trace's last row.
@@ -117,3 +126,18 @@ class Solution:
         status = f"{tally}, in a sweep of shape {self.status.shape}" if self.status.ndim else self.status
         lines = [f"status={status}", *lines, f"particles={jax.tree.map(np.shape, self.particles)}"]
         return "\n  ".join(["Solution(", *lines, f"trace={list(self.trace)}"]) + "\n)"
+
+
+class Interrupted(KeyboardInterrupt):
+    """What Ctrl-C raises during the steps of `solve` or `resume`, outside `jit`.
+
+    Attributes:
+        solution: The run so far, whose `state` `resume` takes. It has not been judged, so it is `NOT_CONVERGED`.
+    """
+
+    def __init__(self, solution: Solution) -> None:
+        super().__init__(solution)
+        self.solution = solution
+
+    def __str__(self) -> str:
+        return "the run so far is in this error's .solution, and resume() goes on from its state."

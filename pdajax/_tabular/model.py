@@ -15,7 +15,8 @@ from pdajax._base.activations import relu, tanh
 from pdajax._base.checks import as_scalar, check_count
 from pdajax._base.trees import PyTree
 from pdajax._objectives import Problem
-from pdajax._objectives.particles import init_particles, predict_with
+from pdajax._objectives.particles import init_particles
+from pdajax._solvers.solution import predict_with
 from pdajax._tabular.encoding import Targets
 
 NEURONS = {"bounded": neurons.Bounded, "paired": neurons.Paired, "simple": neurons.Simple}

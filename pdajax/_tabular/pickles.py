@@ -20,7 +20,7 @@ def without_rows(solution: Solution) -> Solution:
     What a user's own solver keeps can't be told apart, so only its particles stay.
     """
     state = solution.state if isinstance(solution.state, State) else bare_state(solution.particles)
-    return replace(solution, state=state.without_rows())
+    return replace(solution, state=state.without_rows(), _response=None)
 
 
 def with_dates_as_counts(table: pd.DataFrame, columns: list[Column]) -> pd.DataFrame:
