@@ -35,6 +35,7 @@ nav:
       - λ₁, λ₂ and the particles: tuning.md
       - Weighted particles: weights.md
       - Constraints: constraints.md
+      - Differentiating the optimum: derivatives.md
       - Did the run work?: status.md
       - Certificates: certificates.md
       - Proofs: proofs.md

@@ -34,8 +34,8 @@ def two_wells(changes):
     """The mass that each holds is most of the derivative, and no path sees it."""
     tilt, lambda2 = changes
     return pdajax.Moments(
-        features=lambda t: jnp.array([(t**2 - 1) ** 2, t]),
-        loss=lambda m: m[0] + 0.05 * (m[1] - 0.2 - tilt) ** 2,
+        features=lambda t: jnp.array([(t * (t - 2)) ** 2, t]),
+        loss=lambda m: m[0] + 0.05 * (m[1] - 1.2 - tilt) ** 2,
         lambda1=1e-3,
         lambda2=0.25 * (1 + lambda2),
     )
