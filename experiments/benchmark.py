@@ -13,7 +13,7 @@ import pdajax
 
 # "scaling" runs first, as its child process inherits this one's peak memory.
 TIMED = "scaling", "first", "steps", "sweep", "pipeline", "tuning", "adam", "estimators", "gallery", "device"
-RACES = "grids", "designs", "priors", "calibration", "proofs", "derivatives"
+RACES = "grids", "designs", "priors", "calibration", "proofs", "derivatives", "jobs"
 PARTS = *TIMED, *RACES, "status", "bounds", "certificate", "entropy"
 
 

@@ -156,7 +156,7 @@ def test_an_ode_gives_the_design_of_its_closed_form():
         (emax, {"criterion": "G"}, "criterion must be one of"),
         (emax, {"criterion": "c"}, "needs of="),
         (emax, {"family": "gamma"}, "family must be one of"),
-        (emax, {"region": (0, 150)}, "region must be one of"),
+        (emax, {"region": (0, 50, 150)}, "must be a range such as"),
         (emax, {"prior": True}, "parameters"),
         (emax, {"parameters": [1, np.nan, 1]}, "parameters"),
         (emax, {"parameters": [1, 1, 1], "existing": ([0, 150], 1)}, "their share of the final experiment"),

@@ -26,6 +26,9 @@ NEWTON_OUTPUTS = Limit(5_000, "examples × outputs")  # of quadrature, which hol
 ATOMS = Limit(2_048, "atoms")  # of a design or a prior. A step's cost grows as their square
 INFORMATION = Limit(20_000, "draws × parameters²")  # of a design, which keeps so many numbers for thousands of points
 RUNS = Limit(1_000_000_000, "runs")
+LISTED_RUNS = Limit(2_000, "runs")  # of a design with blocks or no repeats, each of which is exchanged in turn
+BLOCKS = Limit(100, "blocks")  # each is a column of the information
+SAMPLES = Limit(32, "samples")  # from one subject. Each is a dimension of the search
 
 FILE_BYTES = Limit(200_000_000, "bytes")  # parsing takes several times a file's size in memory
 CELLS = Limit(100_000_000, "cells")  # of a table, as it is given and once it is encoded

@@ -24,6 +24,8 @@ def columns_of(points: PyTree, name: str) -> dict[str, np.ndarray]:
 
 def _cells(values: np.ndarray) -> list[str]:
     """What is negligible beside the column's range prints as 0."""
+    if values.dtype == object:
+        return list(map(str, values[:MOST_ROWS]))
     shown = np.where(np.abs(values) > 1e-9 * np.ptp(values), values, 0)
     return [f"{value:.6g}" for value in shown[:MOST_ROWS]]
 

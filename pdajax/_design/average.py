@@ -1,7 +1,7 @@
 """The mean of `JᵀJ` over a region, for the criterion "I", with an estimate of its error.
 
 It is a product of rules. Between walls each has panels, found along lines through the most informative points: so a
-response that changes in a millionth of the region is resolved.
+response that changes in a millionth of the region is resolved. A region that `where` has cut gets Sobol's points.
 """
 
 import functools
@@ -13,6 +13,8 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss
 
 from pdajax._base.arrays import Array
+from pdajax._design.region import even_draws
+from pdajax._design.walls import Cut
 from pdajax._geometry.box import Box
 from pdajax._geometry.space import Space
 
@@ -88,7 +90,17 @@ def _rules(slopes: Slopes, space: Space, anchors: np.ndarray) -> list[tuple[np.n
     return [(part, np.full(len(part), 1 / len(part))) for part in (draws[: MOST_POINTS // 16], draws)]
 
 
-def mean_products(slopes: Slopes, space: Space, anchors: Array) -> tuple[np.ndarray, float]:
+def _cut_rules(space: Cut, probes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Two sets of even draws; or the allowed points themselves, if they are few."""
+    if not space.dimension and space.choices.combinations <= MOST_POINTS:
+        every = _product(space, {}, 0, 0)[0]
+        draws = [every[space.allows(every)]] * 2
+    else:
+        draws = [even_draws(space, probes, count, seed) for seed, count in enumerate((MOST_POINTS // 4, MOST_POINTS))]
+    return [(part, np.full(len(part), 1 / len(part))) for part in draws]
+
+
+def mean_products(slopes: Slopes, space: Space, anchors: Array, probes: Array) -> tuple[np.ndarray, float]:
     """A root of the mean for each draw, and the share by which any variance that it gives may be out."""
 
     def mean(points: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -97,7 +109,9 @@ def mean_products(slopes: Slopes, space: Space, anchors: Array) -> tuple[np.ndar
         stacks = (np.moveaxis(root, 1, 0).reshape(root.shape[1], -1, root.shape[3]) for root in roots)
         return np.sum([stack.swapaxes(1, 2) @ stack for stack in stacks], axis=0)
 
-    rough, fine = itertools.starmap(mean, _rules(slopes, space, anchors))
+    rough, fine = itertools.starmap(
+        mean, _cut_rules(space, probes) if isinstance(space, Cut) else _rules(slopes, space, anchors)
+    )
     sizes, axes = np.linalg.eigh(fine)
     inverse = axes / np.sqrt(np.maximum(sizes, ERROR * sizes[:, -1:]))[:, None]
     error = np.abs(np.linalg.eigvalsh(inverse.swapaxes(1, 2) @ (rough - fine) @ inverse)).max()

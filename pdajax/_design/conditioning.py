@@ -7,9 +7,9 @@ import numpy as np
 
 from pdajax._base.arrays import in_batches
 from pdajax._base.compile import compiled
-from pdajax._base.tables import columns_of
 from pdajax._base.trees import PyTree, flatten, take, unflatten
-from pdajax._design.model import Model, Response, binomial
+from pdajax._design.factors import Column
+from pdajax._design.model import Model, Response
 from pdajax._geometry.space import Space
 from pdajax._objectives.tiles import map_points
 
@@ -40,7 +40,7 @@ def _is_sound(rows: np.ndarray) -> np.ndarray:
     return (np.abs(rows) < LARGEST).all(axis=(1, 2, 3))
 
 
-def with_limits(model: Model, points: PyTree) -> tuple[Model, Response]:
+def with_limits(model: Model, points: PyTree, columns: list[Column]) -> tuple[Model, Response]:
     """The model, nudged off 0 if its derivative is only a limit there; and its responses at these points."""
     found = responses(model, points)
     if (is_sound := _is_sound(found.rows)).all():
@@ -53,16 +53,14 @@ def with_limits(model: Model, points: PyTree) -> tuple[Model, Response]:
         if has_limit.all():
             return one, responses(one, points)
     row = int(np.argmin(has_limit.all(axis=(1, 2, 3))))
-    where = ", ".join(f"{name} = {value[row]:.6g}" for name, value in columns_of(faulty, "x").items())
+    where = ", ".join(map(Column.described, columns, flatten(faulty)[row]))
+    draw = int(np.argmin(has_limit[row].all(axis=(1, 2))))
+    names = model.names_of(draw, ~has_limit[row, draw].all(axis=0))
     raise ValueError(
-        f"At {where}, the information on {_names(model, ~has_limit[row].all(axis=(0, 1)))} is NaN or infinite. The "
+        f"At {where}, the information on {names} is NaN or infinite. The "
         "model and its derivative must be finite throughout the region, and the family's variance positive: narrow the "
         "region, or mend the model."
     )
-
-
-def _names(model: Model, chosen: np.ndarray) -> str:
-    return ", ".join(np.array(list(columns_of(model.draws, "parameters")))[chosen])
 
 
 def with_transition(model: Model, space: Space, points: PyTree, found: Response) -> tuple[PyTree, Response]:
@@ -90,11 +88,11 @@ def whitener(model: Model, rows: np.ndarray) -> np.ndarray:
     _, sizes, axes = np.linalg.svd(np.linalg.qr(stacked / units, mode="r"), full_matrices=False)
     for draw, is_null in enumerate(sizes <= DEPENDENT * sizes[:, :1]):
         if is_null.any():
-            names = _names(model, np.abs(axes[draw, is_null]).max(axis=0) > INVOLVED)
+            names = model.names_of(draw, np.abs(axes[draw, is_null]).max(axis=0) > INVOLVED)
             raise ValueError(
-                f"No design can identify {names}{f' at draw {draw}' * (len(sizes) > 1)}: throughout the region, some "
-                "change in those parameters leaves the mean as it is, to within rounding. Fix one of them, centre the "
-                "factors, or move the region to where the response changes."
+                f"No design can identify {names}: throughout the region, some "
+                "change in those parameters leaves the mean as it is, to within rounding. Drop one or make it "
+                "known, centre the factors, or move the region to where the response changes."
             )
     return (axes / units / sizes[:, :, None]).swapaxes(1, 2)
 
@@ -106,8 +104,7 @@ def rounding_error(model: Model, white: np.ndarray, found: Response) -> float:
     """
     sizes, errors = (np.linalg.norm(rows, axis=-1) for rows in (found.rows @ white, np.abs(found.rows) @ np.abs(white)))
     by_whitening = EPS * float((sizes * errors).sum() / (sizes**2).sum())
-    is_binomial = getattr(model.variance, "func", None) is binomial
-    by_chance = is_binomial * float((sizes**2 * EPS / np.maximum(1 - found.mean, EPS)).sum() / (sizes**2).sum())
+    by_chance = model.is_binomial * float((sizes**2 * EPS / np.maximum(1 - found.mean, EPS)).sum() / (sizes**2).sum())
     if by_chance > MOST_ROUNDING:
         raise ValueError(
             "The chance is so near 1 that rounding hides its variance. State the model for the chance of the other "

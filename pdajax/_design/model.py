@@ -12,7 +12,8 @@ from jax.tree_util import register_dataclass
 
 from pdajax._base.arrays import Array
 from pdajax._base.jaxprs import apply, called_by, equations, interpret
-from pdajax._base.trees import STATIC, PyTree, flatten, take, unflatten
+from pdajax._base.trees import STATIC, PyTree, flatten, length, take, unflatten
+from pdajax._design.population import Variances
 
 LEAST_VARIANCE = 1e-200  # in place of 0. Where a mean underflows, its derivative has too, and the run tells nothing
 DIFFERENCE = 1e-5  # of a factor's range: about the cube root of rounding
@@ -85,6 +86,9 @@ class Model:
         mean: The user's function of a point and the parameters.
         variance: From the mean to the response's variances, or its covariance matrix.
         draws: Of the parameters, on axis 0.
+        variances: Of the random effects and the errors, in place of `variance`, if they are estimated too.
+        estimated: The places of what is estimated, among the parameters and then those variances.
+        names: Of the same.
         nudge: What stands in for a factor of exactly 0, where the derivative is only a limit.
         walls: The least and the most of each of a point's numbers, and the step for a difference in it.
         has_loop: Whether the model solves something, as an ODE's does. It may then have only a first derivative.
@@ -95,11 +99,25 @@ class Model:
     mean: Callable[[PyTree, PyTree], Array]
     variance: Callable[[Array], Array]
     draws: PyTree
+    variances: Variances | None
+    estimated: tuple[int, ...] = field(metadata=STATIC)
+    names: tuple[str, ...] = field(metadata=STATIC)
     nudge: Any = None
     walls: Any = None
     has_loop: bool = field(default=False, metadata=STATIC)
     is_backward: bool = field(default=False, metadata=STATIC)
     is_steep: bool = field(default=False, metadata=STATIC)
+
+    @property
+    def family(self) -> Any:
+        return getattr(self.variance, "func", None)
+
+    @property
+    def is_binomial(self) -> bool:
+        return self.family is binomial
+
+    def names_of(self, draw: int, chosen: np.ndarray) -> str:
+        return ", ".join(np.array(self.names)[chosen]) + f" at draw {draw}" * (length(self.draws) > 1)
 
     def _response(self, x: PyTree, draw: Array) -> Array:
         if self.nudge is not None:
@@ -127,7 +145,14 @@ class Model:
 
         # Differentiating a solver's loop takes a second, and `jit` remembers the result.
         slopes, mean = (jax.jit(Model._slopes) if self.has_loop else Model._slopes)(self, x)
-        return Response(jax.vmap(standardised)(slopes, mean), slopes, mean)
+        if self.variances is None:
+            rows = jax.vmap(standardised)(slopes, mean)
+        else:
+            rows = jax.vmap(self.variances.rows)(slopes, mean, flatten(self.draws))
+            slopes = jnp.pad(slopes, ((0, 0), (0, rows.shape[1] - slopes.shape[1]), (0, len(self.variances.values))))
+            mean = jnp.pad(mean, ((0, 0), (0, rows.shape[1] - mean.shape[1])))
+        kept = np.array(self.estimated) if len(self.estimated) < rows.shape[2] else slice(None)
+        return Response(rows[..., kept], slopes[..., kept], mean)
 
     def rows(self, x: PyTree) -> Array:
         """`J/√variance`, shaped draws × responses × parameters."""

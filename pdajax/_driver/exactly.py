@@ -33,6 +33,7 @@ class Run(NamedTuple):
 
     Attributes:
         goal: From an energy to the gap that is asked of it.
+        kind: What makes its program, as `Dense` does.
         rows: Of the trace.
     """
 
@@ -41,6 +42,7 @@ class Run(NamedTuple):
     goal: Callable[[float], float]
     now: Progress
     random: np.random.Generator
+    kind: Callable[..., Dense]
     rows: tuple[dict[str, Any], ...] = ()
 
     @classmethod
@@ -52,13 +54,14 @@ class Run(NamedTuple):
         hints: PyTree = None,
         weights: Any = None,
         multipliers: Any = None,
+        kind: Callable[..., Dense] = Dense,
     ) -> "Run":
         """Every search looks at the `hints`."""
         problem, particles = jax.device_get(prepare(problem, particles, constrained=True))
-        program = Dense(np, problem, like := one_of(particles), None if hints is None else flatten(hints))
+        program = kind(np, problem, like := one_of(particles), None if hints is None else flatten(hints))
         weights = np.ones(len(flatten(particles))) if weights is None else weights
         at = iterate_of(program, particles, weights, multipliers)
-        return cls(program, like, goal, first_progress(program, at), np.random.default_rng(0))
+        return cls(program, like, goal, first_progress(program, at), np.random.default_rng(0), kind)
 
     @property
     def problem(self) -> Any:
@@ -83,7 +86,9 @@ class Run(NamedTuple):
         """From the same particles, for another problem."""
         particles, weights, multipliers = self.support
         hints = None if self.program.hints is None else unflatten(self.program.hints, self.like)
-        return self.start(problem, particles, self.goal, hints, weights, multipliers)._replace(rows=self.rows)
+        return self.start(problem, particles, self.goal, hints, weights, multipliers, self.kind)._replace(
+            rows=self.rows
+        )
 
     def looking_at(self, particle: PyTree) -> "Run":
         """The next search starts there too."""

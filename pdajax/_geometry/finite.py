@@ -6,11 +6,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
+from scipy.spatial import KDTree
 
 from pdajax._base.arrays import namespace, special
 from pdajax._base.checks import require
 from pdajax._geometry.domain import Domain, Transport, unchanged
 from pdajax._geometry.rules import Axis, listing
+
+MOST_COMPARED = 256  # rows, that each point is held against. A longer list, such as one of candidates, gets a tree
 
 
 @register_dataclass
@@ -44,6 +47,8 @@ class Finite(Domain):
         return self.values
 
     def _project(self, theta: Array) -> Array:
+        if namespace((theta, self)) is np and len(self.values) > MOST_COMPARED:
+            return self._chosen(KDTree(self.values).query(np.nan_to_num(theta), p=1)[1])
         return self._chosen(abs(theta[:, None] - self.values[None]).sum(axis=2).argmin(axis=1))
 
     def _chosen(self, rows: Array) -> Array:
