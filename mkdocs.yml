@@ -40,7 +40,11 @@ nav:
       - Certificates: certificates.md
       - Proofs: proofs.md
   - Two fields:
-      - Optimal design: design.md
+      - Optimal design:
+          - A nonlinear model: design.md
+          - Factors and run sheets: design_factors.md
+          - Dose finding: design_doses.md
+          - Population pharmacokinetics: design_populations.md
       - Empirical Bayes: empirical_bayes.md
   - How to:
       - Your own files: files.md

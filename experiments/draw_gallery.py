@@ -137,7 +137,7 @@ def draw_worst_case(ax: Axes) -> None:
 
 
 def draw_corrupted_labels(ax: Axes) -> None:
-    weights, bins = corrupted_labels.learn_weights(), np.linspace(0, 1, 21)
+    weights, bins = corrupted_labels.learn_weights(), np.linspace(0, 1, 21).tolist()
     for rows, label in (~corrupted_labels.is_flipped, "true labels"), (corrupted_labels.is_flipped, "flipped labels"):
         ax.hist(weights[rows], bins, alpha=0.6, label=label)
     ax.set(xlabel="learnt weight", ylabel="training rows")
@@ -146,8 +146,8 @@ def draw_corrupted_labels(ax: Axes) -> None:
 def draw_sensitivity(ax: Axes) -> None:
     with jax.enable_x64():
         slopes = np.asarray(jax.grad(sensitivity.worst_price)(sensitivity.KNOWN))
-    ax.barh(sensitivity.NAMES, slopes, color="C1", label="derivative of the worst price")
-    ax.bar_label(ax.containers[0], fmt="%.3f", padding=3)
+    bars = ax.barh(sensitivity.NAMES, slopes, color="C1", label="derivative of the worst price")
+    ax.bar_label(bars, fmt="%.3f", padding=3)
     ax.set(xlim=(-0.15, 0.65))
     ax.invert_yaxis()
 

@@ -11,12 +11,13 @@ import numpy as np
 
 from pdajax._base.checks import as_scalar, check_count, check_switch, prepare_weights
 from pdajax._base.limits import BLOCKS, NUMBERS, RUNS
-from pdajax._base.tables import columns_of, table
+from pdajax._base.tables import table
 from pdajax._base.trees import PyTree, flatten, unflatten
 from pdajax._bounds.proof import MOST_BOXES, proved_run
 from pdajax._design import sensitivity
 from pdajax._design.candidates import Noise
 from pdajax._design.experiment import PUBLISHED, Experiment
+from pdajax._design.factors import named_columns
 from pdajax._design.rounding import Rounding
 from pdajax._design.sheets import Blocked, Sheet
 from pdajax._design.statement import stated
@@ -31,13 +32,6 @@ __all__ = ["Design", "Runs", "optimal", "target_dose"]
 NEGLIGIBLE = 1e-7  # a share of the runs. Lighter points only keep the matrix of a singular optimum regular
 UNREACHED = 1e12  # times the runs
 ON_AVERAGE = "The constraints hold for the mean over the runs. For a limit on every run, use where=."
-
-
-def _columns(points: PyTree) -> dict[Any, np.ndarray]:
-    """In the order that the factors were given."""
-    if not isinstance(points, dict):
-        return columns_of(points, "x")
-    return {name: column for key in points for name, column in columns_of({key: points[key]}, "x").items()}
 
 
 def _unused(name: str, columns: Mapping[Any, Any]) -> str:
@@ -65,7 +59,7 @@ class Runs:
 
     @property
     def _table(self) -> dict[Any, np.ndarray]:
-        columns = _columns(self.points)
+        columns = named_columns(self.points)
         return columns if self.blocks is None else {_unused("block", columns): self.blocks} | columns
 
     def __repr__(self) -> str:
@@ -137,7 +131,10 @@ class Design:
     def __repr__(self) -> str:
         bound = np.floor(1e7 * self.efficiency_bound) / 1e7
         title = f"Optimal design: value {self.value:.7g}, efficiency at least {bound:.7f}" + " (proved)" * self.proved
-        lines = [table(title, _columns(self.points), ("weight", self.weights)), *[ON_AVERAGE] * self._is_constrained]
+        lines = [
+            table(title, named_columns(self.points), ("weight", self.weights)),
+            *[ON_AVERAGE] * self._is_constrained,
+        ]
         each = ", ".join(f"{label} {value:.4f}" for label, value in (self.efficiencies or {}).items())
         return "\n".join(lines + [f"Efficiency under each model: {each}"] * bool(each))
 
@@ -160,7 +157,7 @@ class Design:
         """A pandas frame with a row for each point, and its share of the runs under `weight`."""
         import pandas as pd
 
-        return pd.DataFrame((columns := _columns(self.points)) | {_unused("weight", columns): self.weights})
+        return pd.DataFrame((columns := named_columns(self.points)) | {_unused("weight", columns): self.weights})
 
     def efficiency(self, points: PyTree, weights: Any = None) -> float:
         """The share of another design's runs with which this one would do as well. It is 0 if that one is singular.
@@ -251,8 +248,8 @@ class _Solved(NamedTuple):
 def _block_sizes(runs: int, blocks: Any) -> np.ndarray:
     """A number of blocks share the runs as evenly as they can."""
     if blocks is None or isinstance(blocks, numbers.Integral):
-        check_count("blocks", count := 1 if blocks is None else blocks)
-        if count > runs:
+        check_count("blocks", 1 if blocks is None else blocks)
+        if (count := int(blocks or 1)) > runs:
             raise ValueError(f"{runs} runs can't fill {count} blocks.")
         BLOCKS.check("The design", count)
         return runs // count + (np.arange(count) < runs % count)
@@ -265,9 +262,7 @@ def _block_sizes(runs: int, blocks: Any) -> np.ndarray:
 
 def _in_order(experiment: Experiment, sheet: Sheet) -> Sheet:
     """By block, and then by each factor in turn."""
-    names = [str(column.name) for column in experiment.factors.columns(experiment.like)]
-    given = map(str, _columns(experiment.factors.shown(experiment.like)))
-    *firsts, last = columns = [sheet.theta[:, names.index(name)] for name in given]
+    *firsts, last = columns = list(sheet.theta.T[experiment.factors.order(experiment.like)])
     keys = [sheet.blocks, *((column / (np.ptp(column) or 1)).round(4) for column in firsts), last, *columns]
     return Sheet(*(part[np.lexsort(keys[::-1])] for part in sheet))
 

@@ -68,6 +68,14 @@ def test_a_bounded_mixture():
         assert ((lower <= points) & (points <= upper)).all() and np.allclose(points.sum(axis=1), 1, atol=1e-14)
 
 
+def test_a_mixture_beside_a_process_factor():
+    """Each part meets the temperature, which so has no term of its own."""
+    found = optimal("interactions", region={"mix": Simplex(), "heat": (100, 200)}, like={"mix": [1, 0], "heat": 100})
+    runs = found.round(6)
+    assert list(runs.standard_errors()) == ["mix[0]", "mix[1]", "mix[0]:mix[1]", "mix[0]:heat", "mix[1]:heat"]
+    assert found.efficiency(runs.to_frame()) == pytest.approx(runs.efficiency)
+
+
 def test_a_curved_wall():
     """On a disc the optimum has a sixth of its runs at the centre, and the rest evenly on the rim."""
     found = optimal("quadratic", region={"a": (-1, 1), "b": (-1, 1)}, where=lambda x: x["a"] ** 2 + x["b"] ** 2 < 0.25)

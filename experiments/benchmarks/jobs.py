@@ -3,6 +3,7 @@
 The twelve designs of whole runs were fixed before any was run, and the last four were held back.
 """
 
+import contextlib
 import io
 import itertools
 import subprocess
@@ -30,7 +31,7 @@ suppressMessages(library(AlgDesign)); set.seed(1)
 read <- function(name) read.csv(file.path("{folder}", name), stringsAsFactors = TRUE)
 grid <- read("grid.csv"); space <- read("space.csv")
 spent <- system.time(found <- optFederov(~ {formula}, grid, nTrials = {runs}, criterion = "{criterion}",
-    nRepeats = {starts}, maxIteration = 1000, space = if ("{criterion}" == "I") space))
+    nRepeats = {starts}, maxIteration = 1000, nullify = {nullify}, space = if ("{criterion}" == "I") space))
 write.csv(cbind(found$design, seconds = spent[["elapsed"]]), row.names = FALSE)
 """
 OPT_DESIGN = """
@@ -103,14 +104,17 @@ def federov(job: Job) -> pd.DataFrame:
     axes = [np.linspace(-1, 1, job.levels) if isinstance(one, tuple) else one for one in job.region.values()]
     grid, random = job.allowed(itertools.product(*axes)), np.random.default_rng(0)
     space = {
-        name: random.uniform(*one, AVERAGED) if isinstance(one, tuple) else random.choice(one, AVERAGED)
+        name: random.uniform(-1, 1, AVERAGED) if isinstance(one, tuple) else random.choice(one, AVERAGED)
         for name, one in job.region.items()
     }
     with tempfile.TemporaryDirectory() as folder:
-        pd.concat([grid] * (1 + (len(grid) <= DOUBLED))).to_csv(Path(folder, "grid.csv"), index=False)
         job.allowed(space).to_csv(Path(folder, "space.csv"), index=False)
         words = {"folder": folder, "formula": job.formula, "starts": STARTS} | job._asdict()
-        return pd.read_csv(io.StringIO(in_r(FEDEROV.format(**words))))
+        for copies, nullify in (1 + (len(grid) <= DOUBLED), 0), (1, 0), (1, 2), (1, 1):
+            pd.concat([grid] * copies).to_csv(Path(folder, "grid.csv"), index=False)
+            with contextlib.suppress(subprocess.CalledProcessError):  # a singular start is an error
+                return pd.read_csv(io.StringIO(in_r(FEDEROV.format(nullify=nullify, **words))))
+    raise RuntimeError(f"AlgDesign failed on {job} with every setting.")
 
 
 def whole_runs(job: Job) -> None:
@@ -151,7 +155,8 @@ def population(name: str) -> None:
     study, random = STUDIES[name], np.random.default_rng(0)
 
     def search() -> np.ndarray:
-        starts = np.exp(random.uniform(*np.log(study.region).T, (STARTS, len(study.region))))
+        lower, upper = np.log(study.region).T
+        starts = np.exp(random.uniform(lower, upper, (STARTS, len(study.region))))
         ends = [
             optimize.minimize(lambda t: -np.linalg.slogdet(study.information(t))[1], one, bounds=study.region)
             for one in starts

@@ -20,7 +20,7 @@ def trusted_error(logits: Array, key: Array) -> Array:
     problem = pdajax.Problem(neuron=neuron, loss=loss, data=data, sample_weight=weights, lambda1=3e-3, lambda2=3e-4)
     particles = pdajax.init_particles(problem, like=neuron.like(2), num_particles=64, key=key)
     solution = pdajax.solve(problem, pdajax.AugmentedPDA(), particles, num_steps=40, key=key)
-    return jax.vmap(loss)(solution.predict(x_trusted), y_trusted).mean()
+    return jax.vmap(loss)(solution.predict(x_trusted), jnp.asarray(y_trusted)).mean()
 
 
 def learn_weights(rounds: int = 10) -> Array:

@@ -95,7 +95,7 @@ def only_if(wanted: Array, change: Callable[[PyTree], PyTree], value: PyTree) ->
 def one_or_other(is_first: Array, first: Callable[[], T], second: Callable[[], T]) -> T:
     """As `lax.cond`, but a sweep runs only the branches that a member takes, and tangents can pass through them."""
     first, second = jax.jit(first), jax.jit(second)  # so that each is traced once
-    zeros = jax.tree.map(jnp.zeros_like, first.eval_shape())  # type: ignore[attr-defined]
+    zeros = jax.tree.map(jnp.zeros_like, first.eval_shape())
     one = jax.lax.cond(_anywhere(is_first), first, lambda: zeros)
     return select(is_first, one, jax.lax.cond(_anywhere(~is_first), second, lambda: zeros))
 

@@ -90,8 +90,8 @@ class Several:
     def at(self, x: PyTree) -> Response:
         rows, slopes, means = zip(*(replace(model, nudge=self.nudge).at(x) for model in self.models), strict=True)
         stacked = self._stacked(list(rows), 1)
-        means = [jnp.pad(mean, ((0, 0), (0, stacked.shape[1] - mean.shape[1]))) for mean in means]
-        return Response(stacked, self._stacked(list(slopes), 0), jnp.concatenate(means))
+        padded = [jnp.pad(mean, ((0, 0), (0, stacked.shape[1] - mean.shape[1]))) for mean in means]
+        return Response(stacked, self._stacked(list(slopes), 0), jnp.concatenate(padded))
 
     def rows(self, x: PyTree) -> Array:
         return self._stacked([replace(model, nudge=self.nudge).rows(x) for model in self.models], 1)

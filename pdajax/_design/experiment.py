@@ -19,7 +19,6 @@ from pdajax._driver.exactly import Run
 from pdajax._exchange.kernels import Kernels
 from pdajax._geometry.space import Space
 from pdajax._objectives.lagrangian import Constraints
-from pdajax._objectives.moments import Moments
 from pdajax._objectives.prepare import objective_of
 
 NULL = 1e-11  # of the largest eigenvalue of a whitened matrix. In a direction with less, a design tells nothing
@@ -61,7 +60,7 @@ class Experiment(NamedTuple):
     """
 
     problem: Any
-    as_given: Moments
+    as_given: Any
     factors: Factors
     space: Space
     candidates: list[Candidate]
@@ -80,7 +79,7 @@ class Experiment(NamedTuple):
 
     @property
     def where(self) -> Any:
-        return self.as_given.features.where  # type: ignore[attr-defined]
+        return self.as_given.features.where
 
     def with_criterion(self, **changes: Any) -> "Experiment":
         problem, as_given = (replace(one, loss=replace(one.loss, **changes)) for one in (self.problem, self.as_given))

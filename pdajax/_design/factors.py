@@ -12,7 +12,7 @@ import numpy as np
 from pdajax._base.checks import as_arrays, check_count, check_finite, check_rows
 from pdajax._base.limits import SAMPLES
 from pdajax._base.tables import columns_of
-from pdajax._base.trees import PyTree, take
+from pdajax._base.trees import PyTree, take, unflatten
 from pdajax._geometry.box import Box
 from pdajax._geometry.domain import Domain
 from pdajax._geometry.finite import Finite
@@ -52,7 +52,7 @@ def _code(factor: str, names: tuple[Any, ...], level: Any) -> int:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real | jax.Array) and not isinstance(value, bool) and not np.ndim(value)
+    return isinstance(value, numbers.Real | jax.Array) and not isinstance(value, bool) and not getattr(value, "ndim", 0)
 
 
 def _is_range(value: Any) -> bool:
@@ -63,6 +63,13 @@ def in_float64(name: str, tree: PyTree) -> PyTree:
     tree = jax.tree.map(lambda leaf: np.asarray(leaf, float), as_arrays(name, tree))
     check_finite(**{name: jax.tree.map(np.atleast_1d, tree)})
     return tree
+
+
+def named_columns(points: PyTree) -> dict[Any, np.ndarray]:
+    """Of points as the user sees them, in the order that the factors were given."""
+    if not isinstance(points, dict):
+        return columns_of(points, "x")
+    return {name: column for key in points for name, column in columns_of({key: points[key]}, "x").items()}
 
 
 class Column(NamedTuple):
@@ -219,9 +226,8 @@ class Factors:
 
     def coded(self, what: str, points: Any) -> PyTree:
         """The solver's numbers, from the user's: a point, a stack of them, or a data frame."""
-        if hasattr(points, "columns") and not self.is_named and self._parts["x"].columns:
-            points = points["x"]
-        given, found = points if self.is_named else {"x": points}, {}
+        given = points if self.is_named else {"x": points}
+        found: dict[Any, Any] = {}
         present = getattr(given, "columns", given if isinstance(given, dict) else ())
         if missing := [name for name in self.names if name not in present]:
             raise ValueError(f"{what} must be a dict or a data frame with each factor, but lacks {missing[0]!r}.")
@@ -237,15 +243,23 @@ class Factors:
         return self._joined(found)
 
     def stacked(self, what: str, points: Any, like: PyTree) -> PyTree:
-        """`coded`, as a stack of points that are shaped as `like`."""
-        if hasattr(points, "columns") and not self.is_named and not self._parts["x"].columns:
-            points = _by_name(points, self.shown(like))
+        """`coded`, as a stack of points shaped as `like`. A run sheet has a column for each of their numbers."""
+        columns, present = self.columns(like), {str(name): name for name in getattr(points, "columns", ())}
+        if all(str(column.name) in present for column in columns):
+            cells = [in_float64(what, column.coded(points[present[str(column.name)]])) for column in columns]
+            check_rows(**{what: cells})
+            return unflatten(np.stack(cells, axis=1), like)
         points, shapes = self.coded(what, points), jax.tree.map(lambda leaf: leaf.shape[1:], like)
         points = take(jax.tree.map(np.asarray, points), None) if jax.tree.map(np.shape, points) == shapes else points
         if (found := jax.tree.map(lambda leaf: leaf.shape[1:], points)) != shapes:
             raise ValueError(f"{what} must be points of shape {shapes}, stacked on axis 0; got {found}.")
         check_rows(**{what: points})
         return points
+
+    def order(self, like: PyTree) -> list[int]:
+        """The places of a point's numbers, in the order that the factors were given."""
+        names = [str(column.name) for column in self.columns(like)]
+        return [names.index(str(name)) for name in named_columns(self.shown(like))]
 
     def columns(self, like: PyTree) -> list[Column]:
         """One for each of a point's numbers, in the solver's order."""
@@ -259,14 +273,6 @@ class Factors:
 
 def _names(key: Any, part: Part) -> list[Any]:
     return [column.name for column in part.columns] if part.is_table else [key]
-
-
-def _by_name(frame: Any, like: Any) -> np.ndarray:
-    """A run sheet's columns, if it has them, and else all that the frame has."""
-    names = list(columns_of(like, "x"))
-    if not set(names) <= set(frame.columns):
-        return np.asarray(frame)
-    return np.stack([np.asarray(frame[name]) for name in names], axis=1).reshape(-1, *like.shape[1:])
 
 
 def values_of(space: Space) -> list[np.ndarray | None]:

@@ -88,8 +88,7 @@ def _linear(variables: dict[str, Variable], terms: list[Term], point: PyTree) ->
 def _named(order: str, factors: Factors, space: Space, like: PyTree) -> Linear:
     """With a mixture it is Scheffé's. The parts sum to 1, so they stand in for the intercept and their own squares."""
     columns, shares = factors.columns(like), np.repeat([isinstance(one, Simplex) for one in space.domains], space.sizes)
-    rank = {name: place for place, name in enumerate(factors.names)}
-    places = sorted(range(len(columns)), key=lambda i: rank.get(columns[i].name, len(rank)))
+    places = factors.order(like)
     variables = {
         str(columns[i].name): lambda point, i=i: columns[i].read(flatten(take(point, None))[0, i]) for i in places
     }
@@ -130,6 +129,7 @@ def _as_levels(name: str, factors: Factors, space: Space, like: PyTree) -> Varia
 def _expression(code: str, factors: Factors, space: Space, like: PyTree) -> Variable:
     """A factor's name is looked up, and never evaluated. A name that is called is a function's, so `C` may be both."""
     quoted: dict[str, str] = {}
+    read: dict[str, Variable] = {}
 
     def aliased(match: re.Match[str]) -> str:
         if not match[0].startswith("`"):
@@ -137,7 +137,7 @@ def _expression(code: str, factors: Factors, space: Space, like: PyTree) -> Vari
         quoted[alias := f"_quoted_{len(quoted)}"] = match[0][1:-1]
         return alias
 
-    tree, read = ast.parse(re.sub(QUOTED, aliased, code), mode="eval"), {}
+    tree = ast.parse(re.sub(QUOTED, aliased, code), mode="eval")
     match tree.body:
         case ast.Call(func=ast.Name(id="C"), args=[ast.Name(id=name)], keywords=[]):
             return _as_levels(quoted.get(name, name), factors, space, like)

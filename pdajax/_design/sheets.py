@@ -66,7 +66,7 @@ class Blocked:
         if family in (binomial, poisson):
             return rows, np.sqrt(found.mean * (1 - found.mean if family is binomial else 1))[..., None]
         sizes = [np.abs(part[:, :, :1]).sum(axis=3, keepdims=True) for part in (found.rows, found.slopes)]
-        return rows, np.divide(*sizes, out=np.ones_like(sizes[0]), where=sizes[1] > 0)
+        return rows, np.divide(sizes[0], sizes[1], out=np.ones_like(sizes[0]), where=sizes[1] > 0)
 
     def rows(self, theta: np.ndarray, blocks: np.ndarray) -> np.ndarray:
         """Whitened, with the blocks' columns last. `blocks` broadcasts against the points."""

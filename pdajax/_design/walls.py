@@ -17,7 +17,7 @@ from pdajax._exchange.kernels import Dual, Kernels, Local
 from pdajax._geometry.space import Space
 from pdajax._numerics.least_distance import least_distance
 
-BATCH, LARGE_BATCH = 128, 1024  # points, for their margins; and for whether they are allowed
+BATCH, LARGE_BATCH = 64, 1024  # points, for their margins; and for whether they are allowed
 MOST_STEPS = 40  # of Newton's method, onto a curved wall
 INSIDE = 8 * np.finfo(float).eps  # of a point's size, by which it is put inside a wall, so that `where` is true of it
 TOUCHING = 1e-10  # extents, within which a point is on a wall
@@ -45,6 +45,12 @@ class Faces(NamedTuple):
     normals: np.ndarray  # of length 1, inward and along the domain; or 0
     distances: np.ndarray  # inward
     curvatures: np.ndarray  # the Hessians of those distances, for the walls of `where`
+
+
+def _onto_span(normals: np.ndarray) -> np.ndarray:
+    """For each point, the projection on the span of its normals."""
+    sizes, axes = np.linalg.eigh(normals.mT @ normals)
+    return (axes * (sizes > TOUCHING)[:, None]) @ axes.mT
 
 
 class Cut(Space):
@@ -82,9 +88,30 @@ class Cut(Space):
         curvatures = hessians * (units * units.T) / sizes[:, : hessians.shape[1], None, None]
         return Faces(normals / sizes[..., None], distances, curvatures)
 
+    def _stopped_at_corners(self, theta: Array) -> Array:
+        """Inside the whole space. A point on one wall that has passed another goes back to where the two meet.
+
+        The nearest point would lie on the second alone, and a descent would then pass the corner again and again.
+        """
+        inside = np.array(self.whole.inside(theta))
+        is_out = (np.abs(inside - theta) > TOUCHING * self.extents()).any(axis=1) | ~self.allows(inside)
+        if not len(rows := np.flatnonzero(is_out & np.isfinite(theta).all(axis=1))):
+            return inside
+        normals, distances, _ = self.faces(inside[rows])
+        beyond = self.tangent(inside[rows], theta[rows] - inside[rows]) / self.extents()
+        distances = distances + (normals @ beyond[..., None])[..., 0]
+        is_on = np.abs(distances) <= TOUCHING
+        normals = normals - normals @ _onto_span(normals * is_on[..., None])
+        sizes = np.linalg.norm(normals, axis=2).clip(TOUCHING)
+        levels = np.where(is_on, -np.inf, -distances / sizes)
+        move, _, exists = least_distance(normals / sizes[..., None] * (sizes > TOUCHING)[..., None], levels)
+        ends = self.whole.inside(inside[rows] + (beyond + move) * self.extents())
+        inside[rows] = by_row(np, exists & is_on.any(axis=1), ends, inside[rows])
+        return inside
+
     def nearest(self, theta: Array) -> tuple[Array, np.ndarray]:
         """Allowed points near these, by projections on the walls' tangents; and for which of them one was found."""
-        theta = np.array(self.whole.inside(theta))
+        theta = self._stopped_at_corners(theta)
         is_allowed = np.array(self.allows(theta))
         rows = np.flatnonzero(~is_allowed & np.isfinite(theta).all(axis=1))
         for _ in range(MOST_STEPS):
@@ -126,7 +153,7 @@ class Cut(Space):
         forces = least_distance(normals, levels).multipliers
         holding = normals * (forces > 0)[..., None]
         identity = np.broadcast_to(np.eye(theta.shape[1]), (len(rows), *units.shape[1:] * 2))
-        along = self._along(theta[rows], identity) - np.linalg.pinv(holding, 1e-9) @ holding
+        along = self._along(theta[rows], identity) - _onto_span(holding)
         hessian = local.hessian[rows] * (units * units.T) - np.einsum(
             "nk,nkij->nij", forces[:, :count], curvatures[rows]
         )
