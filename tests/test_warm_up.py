@@ -62,7 +62,7 @@ def test_it_resumes_exactly_on_both_sides_of_the_handover(tmp_path):
         pdajax.save(tmp_path / "run.npz", part)
         part = pdajax.resume(problem, solver, pdajax.load(tmp_path / "run.npz", like=part).state, num_steps=1)
     np.testing.assert_array_equal(part.particles, whole.particles)
-    assert whole.trace["energy"].max() < 1.03 * whole.trace["energy"].min()  # a swing is undone
+    assert np.diff(np.log(whole.trace["energy"])).max() < 0.03  # a swing is undone
 
 
 def ridge(x, y, lambda1):

@@ -14,6 +14,7 @@ from pdajax._objectives.composite import Composite
 BLOCK = 64  # particles that are whitened together. Twice as many cost four times as much, and gain no more
 DRAWS = 8  # gradients' columns for each particle of a block, from which their covariance is estimated
 LEAST_RIDGE = 1e-3  # of the mean eigenvalue of that covariance
+STIFFER = 8  # times the regulariser's curvature, that a well of V may have. With less allowed, particles swing in it
 ROOT_STEPS = 15  # each gains a factor of 9/4 on the least eigenvalue, which is LEAST_RIDGE/BLOCK of the largest or more
 
 
@@ -49,7 +50,7 @@ def whitening(sample: Composite, theta: Array, rates: Array, passes: Array, pull
     directions of `C` hold little but noise until the examples repeat, so the ridge falls with the passes.
 
     They still feel the regulariser, which one update would take the share `pull` of the way down. `W` multiplies that
-    by at most the root of `1 + weight`, which must leave it below 1.
+    by at most the root of `1 + weight`, which must leave it well below 1.
     """
     parts = min(-(-DRAWS * BLOCK // theta.shape[1]), sample.count)
     rows = np.arange(sample.count // parts * parts).reshape(parts, -1)
@@ -58,7 +59,7 @@ def whitening(sample: Composite, theta: Array, rates: Array, passes: Array, pull
     covariance = lax.stop_gradient(scaled @ scaled.mT)
     covariance, size = jnp.nan_to_num(quotient(covariance, _traces(covariance))), covariance.shape[1]
     weight = size * passes**2 / (1 + LEAST_RIDGE * passes**2)  # 1 over the ridge
-    weight = jnp.minimum(weight, jnp.maximum(quotient(1, pull**2, jnp.inf) - 1, 0))
+    weight = jnp.minimum(weight, jnp.maximum(quotient(1, (STIFFER * pull) ** 2, jnp.inf) - 1, 0))
     root, inverse_root = _square_roots((jnp.eye(size, dtype=theta.dtype)[None] + weight * covariance) / (1 + weight))
     promised = _traces(inverse_root @ covariance)
     return inverse_root * quotient(1, promised, 1), root * jnp.where(promised > 0, promised, 1)
