@@ -13,7 +13,7 @@ from jax import lax
 from jax.scipy import special
 
 from pdajax._bounds.intervals import interval
-from pdajax._bounds.intervals.program import Program
+from pdajax._bounds.intervals.program import IntervalProgram
 
 SIZE, BOXES, POINTS, LENGTH = 3, 48, 8, 14  # numbers in each value; boxes; points in each; operations in a program
 MATRIX = np.array([[0.3, -1.7, 1], [0, 2.1, 0], [1e-3, 1e3, -1]])
@@ -189,7 +189,7 @@ def check(seed, choices=CHOICES):
             found.append(OPERATIONS[kinds][name](*(found[place] for place in operands)))
         return found[first], *found
 
-    [[head, *forms]] = Program(function, SIZE)(lower, upper)
+    [[head, *forms]] = IntervalProgram(function, SIZE)(lower, upper)
     with np.errstate(all="ignore"):
         middle = lower / 2 + upper / 2
         halves = np.maximum(upper - middle, middle - lower) * (1 + interval.EPS)

@@ -13,7 +13,7 @@ from jax.scipy import special
 import random_programs
 from pdajax._bounds.intervals import functions, interval
 from pdajax._bounds.intervals.equations import rule_for
-from pdajax._bounds.intervals.program import Program, Unsupported
+from pdajax._bounds.intervals.program import IntervalProgram, Unsupported
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -64,7 +64,7 @@ def check(function, truth, size, count=150, seed=0):
     lower, upper, middle = (
         np.stack(part, axis=1) for part in zip(*(sides(random, count) for _ in range(size)), strict=True)
     )
-    [[found]] = Program(lambda x: (jnp.ravel(function(*x)),), size)(lower, upper)
+    [[found]] = IntervalProgram(lambda x: (jnp.ravel(function(*x)),), size)(lower, upper)
     assert not np.isnan([found.lo, found.hi]).any()
     for box in range(count):
         lo, hi = lower[box], upper[box]
@@ -240,7 +240,7 @@ def test_a_function_of_arrays(name):
 )
 def test_the_error_of_a_form_falls_as_the_square_of_the_box(name):
     halves = np.array([[1e-2], [1e-3]])
-    [[found]] = Program(lambda x: (OF_ONE[name][0](x[0]),), 1)(0.7 - halves, 0.7 + halves)
+    [[found]] = IntervalProgram(lambda x: (OF_ONE[name][0](x[0]),), 1)(0.7 - halves, 0.7 + halves)
     assert found.radius[0, 1] < found.radius[0, 0] / 80 and found.radius[0, 1] < 1e-4
 
 
@@ -279,7 +279,7 @@ def test_a_broken_rule_is_caught(module, name, broken, case, monkeypatch):
 )
 def test_any_other_primitive_is_named(function, name):
     with pytest.raises(Unsupported, match=name):
-        Program(lambda x: (function(x),), 2)
+        IntervalProgram(lambda x: (function(x),), 2)
 
 
 def test_a_parameter_that_a_rule_does_not_know_is_refused():
@@ -308,7 +308,7 @@ def test_what_the_manual_lists_has_rules_in_this_version_of_jax(name):
         return jax.jvp(LISTED[name], (x,), (np.array([1.0, -2]),))
 
     at = np.array([[0.3, 0.8]])
-    [found] = Program(both, 2)(at, at)
+    [found] = IntervalProgram(both, 2)(at, at)
     for form, value in zip(found, jax.jit(both)(at[0]), strict=True):
         np.testing.assert_allclose([form.lo.squeeze(), form.hi.squeeze()], [value, value], rtol=1e-10, atol=1e-10)
 

@@ -7,7 +7,7 @@ import pytest
 from jax.scipy import special
 
 import pdajax
-from pdajax._bounds.intervals.program import Program
+from pdajax._bounds.intervals.program import IntervalProgram
 from pdajax.domains import Box
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -76,7 +76,7 @@ def test_a_nan_that_the_loss_leaves_out_rules_out_no_point():
         root = jnp.sqrt(x[0])
         return (jnp.stack([jnp.nan_to_num(root, nan=-5), root]) @ np.array([1.0, 0]),)
 
-    [[found]] = Program(potential, 1)(np.array([[-1.0], [-1]]), np.array([[-0.5], [1]]))
+    [[found]] = IntervalProgram(potential, 1)(np.array([[-1.0], [-1]]), np.array([[-0.5], [1]]))
     assert (found.lo <= -5).all()
 
 

@@ -42,7 +42,7 @@ class Untraceable(TypeError, ValueError):
 
 
 @dataclass(frozen=True)
-class Program:
+class TracedProgram:
     """Two are equal if they compute the same."""
 
     identity: Hashable = field(hash=False, repr=False)  # too long to be hashed at every call
@@ -56,7 +56,7 @@ class Traced:
     """A function of arguments of one form."""
 
     constants: Any
-    program: Program = field(metadata=STATIC)
+    program: TracedProgram = field(metadata=STATIC)
 
     def __call__(self, *arguments: PyTree) -> PyTree:
         if (found := _signature(arguments)) != self.program.arguments:
@@ -114,11 +114,11 @@ def traced(name: str, function: Any, *arguments: PyTree) -> Any:
     forms, owner = _signature(arguments), structure if has_callback(closed) else None
     if not get_abstract_mesh().empty:
         # A jaxpr from under `set_mesh` or `shard_map` holds for one sharding alone. So it only names the program.
-        return Traced(arrays, Program((fingerprint(closed), jax.tree.structure(results), owner), forms, call))
+        return Traced(arrays, TracedProgram((fingerprint(closed), jax.tree.structure(results), owner), forms, call))
     jaxpr, constants = _with_constants_as_inputs(closed)
     run = functools.partial(_evaluate, jaxpr, shape := jax.tree.structure(results))
     values = [*map(_as_argument, constants), *arrays.values()]
-    return Traced(values, Program((fingerprint(jaxpr), shape, owner), forms, run))
+    return Traced(values, TracedProgram((fingerprint(jaxpr), shape, owner), forms, run))
 
 
 def _evaluate(jaxpr: Any, results: Any, constants: list[Any], arguments: PyTree) -> PyTree:

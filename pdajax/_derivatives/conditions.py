@@ -46,7 +46,7 @@ class Support(NamedTuple):
     multipliers: Array  # none, if there are no constraints
 
 
-class Tangent(NamedTuple):
+class Displacement(NamedTuple):
     theta: Array
     weights: Array
     is_smooth: Array  # whether the second derivative describes the Lagrangian there
@@ -163,7 +163,7 @@ class Conditions:
         return Effort(RANK, batch, float(jnp.finfo(self.origin.dtype).eps) ** 0.5)
 
 
-def tangent(problem: Statement, changes: Changes, like: PyTree, at: Support, regime: Regime) -> Tangent:
+def tangent(problem: Statement, changes: Changes, like: PyTree, at: Support, regime: Regime) -> Displacement:
     """By the null-space method: the least `δu` that keeps the constraints, and then the best along them."""
     conditions = Conditions(problem, like, at, regime)
     origin, gradient = conditions.origin, jax.grad(conditions.lagrangian, 1)
@@ -184,4 +184,4 @@ def tangent(problem: Statement, changes: Changes, like: PyTree, at: Support, reg
     u = across + along(solution_of(lambda u: along(curvature(along(u))), force, shift, damping, conditions.effort()))
     both = changes | {len(jax.tree.leaves(problem)): u}
     theta, weights, _ = change_in(lambda pair: conditions.placed(*pair), (problem, origin), both)
-    return Tangent(theta, weights, conditions.is_smooth(curvature))
+    return Displacement(theta, weights, conditions.is_smooth(curvature))

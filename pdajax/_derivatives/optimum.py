@@ -21,7 +21,7 @@ from pdajax._base.derivatives import (
 )
 from pdajax._base.status import is_frozen
 from pdajax._base.trees import PyTree, cast_like, flatten, length, one_or_other, unflatten
-from pdajax._derivatives.conditions import Regime, Support, Tangent, tangent
+from pdajax._derivatives.conditions import Displacement, Regime, Support, tangent
 from pdajax._derivatives.pooling import multipliers_in, pooled
 from pdajax._diagnostics.status import as_state
 from pdajax._objectives.prepare import objective_of
@@ -63,7 +63,7 @@ def _cold_regime(solver: Solver | None, state: State) -> Regime:
 
 
 @compiled
-def _tangent(problem: Statement, changes: Changes, like: PyTree, at: Support, *, regime: Regime) -> Tangent:
+def _tangent(problem: Statement, changes: Changes, like: PyTree, at: Support, *, regime: Regime) -> Displacement:
     return tangent(problem, changes, like, at, regime)
 
 

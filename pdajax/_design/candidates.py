@@ -15,7 +15,7 @@ from pdajax._base.tables import columns_of
 from pdajax._base.trees import STATIC, PyTree, length, take
 from pdajax._design.factors import Factors, in_float64
 from pdajax._design.formula import LINKS, NAMED, linear_model
-from pdajax._design.model import FAMILIES, Model, Response, with_its_derivative
+from pdajax._design.model import FAMILIES, Linearised, ResponseModel, with_its_derivative
 from pdajax._design.population import variances_of
 from pdajax._geometry.space import Space
 from pdajax._objectives.forms import checked_function, one_row, result_form
@@ -43,8 +43,8 @@ class Candidate(NamedTuple):
         shaped: From parameters as the model holds them, to those as the user does.
     """
 
-    model: Model
-    as_given: Model
+    model: ResponseModel
+    as_given: ResponseModel
     chances: np.ndarray
     shaped: Callable[[PyTree], PyTree]
 
@@ -57,7 +57,7 @@ class Several:
     A smaller one gets idle parameters, each of which every run tells one unit of. So its criteria are unchanged.
     """
 
-    models: tuple[Model, ...]
+    models: tuple[ResponseModel, ...]
     nudge: Any = None
     labels: tuple[Any, ...] = field(metadata=STATIC)
 
@@ -87,11 +87,11 @@ class Several:
 
         return jnp.stack(list(map(padded, parts)))
 
-    def at(self, x: PyTree) -> Response:
+    def at(self, x: PyTree) -> Linearised:
         rows, slopes, means = zip(*(replace(model, nudge=self.nudge).at(x) for model in self.models), strict=True)
         stacked = self._stacked(list(rows), 1)
         padded = [jnp.pad(mean, ((0, 0), (0, stacked.shape[1] - mean.shape[1]))) for mean in means]
-        return Response(stacked, self._stacked(list(slopes), 0), jnp.concatenate(padded))
+        return Linearised(stacked, self._stacked(list(slopes), 0), jnp.concatenate(padded))
 
     def rows(self, x: PyTree) -> Array:
         return self._stacked([replace(model, nudge=self.nudge).rows(x) for model in self.models], 1)
@@ -175,7 +175,7 @@ def candidate(model: Any, parameters: PyTree, factors: Factors, space: Space, li
     mean = checked_function("model", own["mean"], one_row(like), one_row(draws), of="a point")
     if not (count := getattr(result_form(mean, one_row(like), one_row(draws)), "size", 0)):
         raise ValueError("The model must return a scalar or one array: the mean response.")
-    traced = Model(
+    traced = ResponseModel(
         mean=mean,
         variance=checked_function("family", own["variance"], jax.ShapeDtypeStruct((count,), float), of="a mean"),
         draws=draws,

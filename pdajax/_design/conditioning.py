@@ -8,8 +8,8 @@ import numpy as np
 from pdajax._base.arrays import in_batches
 from pdajax._base.compile import compiled
 from pdajax._base.trees import PyTree, flatten, take, unflatten
-from pdajax._design.factors import Column
-from pdajax._design.model import Model, Response
+from pdajax._design.factors import Coordinate
+from pdajax._design.model import Linearised, ResponseModel
 from pdajax._geometry.space import Space
 from pdajax._objectives.tiles import map_points
 
@@ -26,11 +26,11 @@ EPS = np.finfo(float).eps
 
 
 @compiled
-def _of_batch(model: Model, points: PyTree) -> Response:
+def _of_batch(model: ResponseModel, points: PyTree) -> Linearised:
     return map_points(model.at, points)
 
 
-def responses(model: Model, points: PyTree) -> Response:
+def responses(model: ResponseModel, points: PyTree) -> Linearised:
     size = SLOW_BATCH if model.has_loop else BATCH
     program = _of_batch.program(model, take(points, np.zeros(size, int)))
     return in_batches(np, lambda batch: jax.device_get(program(model, batch)), points, size)
@@ -40,7 +40,7 @@ def _is_sound(rows: np.ndarray) -> np.ndarray:
     return (np.abs(rows) < LARGEST).all(axis=(1, 2, 3))
 
 
-def with_limits(model: Model, points: PyTree, columns: list[Column]) -> tuple[Model, Response]:
+def with_limits(model: ResponseModel, points: PyTree, columns: list[Coordinate]) -> tuple[ResponseModel, Linearised]:
     """The model, nudged off 0 if its derivative is only a limit there; and its responses at these points."""
     found = responses(model, points)
     if (is_sound := _is_sound(found.rows)).all():
@@ -53,7 +53,7 @@ def with_limits(model: Model, points: PyTree, columns: list[Column]) -> tuple[Mo
         if has_limit.all():
             return one, responses(one, points)
     row = int(np.argmin(has_limit.all(axis=(1, 2, 3))))
-    where = ", ".join(map(Column.described, columns, flatten(faulty)[row]))
+    where = ", ".join(map(Coordinate.described, columns, flatten(faulty)[row]))
     draw = int(np.argmin(has_limit[row].all(axis=(1, 2))))
     names = model.names_of(draw, ~has_limit[row, draw].all(axis=0))
     raise ValueError(
@@ -63,7 +63,7 @@ def with_limits(model: Model, points: PyTree, columns: list[Column]) -> tuple[Mo
     )
 
 
-def with_transition(model: Model, space: Space, points: PyTree, found: Response) -> tuple[PyTree, Response]:
+def with_transition(model: ResponseModel, space: Space, points: PyTree, found: Linearised) -> tuple[PyTree, Linearised]:
     """If the response is level nearly everywhere: with more points, where it passes from its lowest to its highest."""
     sizes, means = np.abs(found.rows).max(axis=(1, 2, 3)), found.mean.sum(axis=(1, 2))
     if np.mean(sizes > SAME * sizes.max()) > RARE or not np.ptp(means) > 0:
@@ -80,7 +80,7 @@ def with_transition(model: Model, space: Space, points: PyTree, found: Response)
     return jax.tree.map(lambda *parts: np.concatenate(parts), (points, found), more)
 
 
-def whitener(model: Model, rows: np.ndarray) -> np.ndarray:
+def whitener(model: ResponseModel, rows: np.ndarray) -> np.ndarray:
     """For each draw a matrix `W`, so that the information of `rows @ W` has the identity for its sum."""
     stacked = np.moveaxis(rows, 1, 0).reshape(rows.shape[1], -1, rows.shape[3])
     largest = np.abs(stacked).max(axis=1, keepdims=True)
@@ -97,7 +97,7 @@ def whitener(model: Model, rows: np.ndarray) -> np.ndarray:
     return (axes / units / sizes[:, :, None]).swapaxes(1, 2)
 
 
-def rounding_error(model: Model, white: np.ndarray, found: Response) -> float:
+def rounding_error(model: ResponseModel, white: np.ndarray, found: Linearised) -> float:
     """About the share of these runs' information that is rounding. It raises if that is much.
 
     Whitening may cancel most of the digits of `J`, and `1 − chance` those of a chance near 1.

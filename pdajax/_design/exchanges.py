@@ -20,7 +20,7 @@ SINGULAR = 1e-9  # the least that it may multiply the determinant by
 PATIENCE = 4  # generations in a row that find no better design
 
 
-class Pool(NamedTuple):
+class RunPool(NamedTuple):
     """Everything is a share of a mean over all the runs.
 
     Attributes:
@@ -61,7 +61,7 @@ def _values(criterion: Any, rest: Array, rows: Array) -> Array:
 class Direct:
     """The value after each exchange in one block, for any criterion."""
 
-    def __init__(self, pool: Pool, block: int, informations: np.ndarray) -> None:
+    def __init__(self, pool: RunPool, block: int, informations: np.ndarray) -> None:
         self.pool, self.rows, self.informations = pool, pool.rows[block], informations
         self._stated = jax.device_put((pool.criterion, self.rows))
         self._program = _values.program(self._stated[0], informations[0], self._stated[1])
@@ -80,7 +80,7 @@ class RankOne:
     With `A` the inverse of the information and `W` what is wanted, it keeps `gᵀAg` and `‖WᵀAg‖²` for each point's row.
     """
 
-    def __init__(self, pool: Pool, block: int, informations: np.ndarray) -> None:
+    def __init__(self, pool: RunPool, block: int, informations: np.ndarray) -> None:
         self.unit, self.rows, self.inverses = pool.unit, pool.rows[block, :, 0, 0], np.linalg.inv(informations[:, 0])
         [wanted], spare = pool.criterion.wanted, self.rows.shape[1] - pool.criterion.wanted.shape[1]
         self.wanted = None if pool.criterion.name == "D" else np.pad(wanted @ wanted.T, (0, spare))
@@ -92,7 +92,7 @@ class RankOne:
             self.gains = np.einsum("dpq,pq->dp", self.rows @ (self.inverses @ self.wanted @ self.inverses), self.rows)
 
     @staticmethod
-    def suits(pool: Pool) -> bool:
+    def suits(pool: RunPool) -> bool:
         """Under "D" the blocks' own information must be the same for every design."""
         criterion, size = pool.criterion, pool.criterion.wanted.shape[1]
         is_plain = pool.rows.shape[2:4] == (1, 1) and criterion.pooling is None
@@ -147,7 +147,7 @@ class Rules(NamedTuple):
     repeats: bool
 
 
-def _passed(pool: Pool, designs: np.ndarray, rules: Rules, ridge: float) -> np.ndarray:
+def _passed(pool: RunPool, designs: np.ndarray, rules: Rules, ridge: float) -> np.ndarray:
     """Each run in turn is exchanged, in place. Returns the designs' values."""
     every, kind = np.arange(len(designs)), RankOne if RankOne.suits(pool) else Direct
     for block in np.unique(rules.blocks):
@@ -170,7 +170,7 @@ def _passed(pool: Pool, designs: np.ndarray, rules: Rules, ridge: float) -> np.n
     return np.nan_to_num(values[every, designs[:, run]], nan=np.inf, posinf=np.inf)
 
 
-def exchanged(pool: Pool, designs: np.ndarray, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
+def exchanged(pool: RunPool, designs: np.ndarray, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
     """Until no exchange gains. Returns the designs and their values."""
     designs, values, open_ones = designs.copy(), np.zeros(len(designs)), np.arange(len(designs))
     for passes in range(MOST_PASSES):
@@ -196,7 +196,7 @@ def _shaken(designs: np.ndarray, rules: Rules, random: np.random.Generator, coun
 
 
 def searched(
-    pool: Pool, starts: np.ndarray, rules: Rules, generations: int, random: np.random.Generator
+    pool: RunPool, starts: np.ndarray, rules: Rules, generations: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """An iterated local search: each design is shaken and improved again, and the better is kept. With their scores.
 

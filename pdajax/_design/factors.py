@@ -72,7 +72,7 @@ def named_columns(points: PyTree) -> dict[Any, np.ndarray]:
     return {name: column for key in points for name, column in columns_of({key: points[key]}, "x").items()}
 
 
-class Column(NamedTuple):
+class Coordinate(NamedTuple):
     """One of a point's numbers. It is the place of a level in `levels`, if there are any."""
 
     name: str
@@ -94,18 +94,18 @@ class Column(NamedTuple):
         return np.reshape([_code(self.name, self.levels, cell) for cell in cells.ravel()], cells.shape)
 
 
-def _column(name: str, cells: Any) -> Column:
+def _column(name: str, cells: Any) -> Coordinate:
     """Text, truth values and pandas' categories are levels."""
     values = np.asarray(cells, object).tolist()
     for row, value in enumerate(values):
         if value is None or (value == value) is not True:  # NaN, and pandas' NA
             raise ValueError(f"The region's {name!r} is missing in row {row}.")
     is_numeric = all(map(_is_number, values)) and str(getattr(cells, "dtype", "")) != "category"
-    return Column(name, () if is_numeric else tuple(dict.fromkeys(values)))
+    return Coordinate(name, () if is_numeric else tuple(dict.fromkeys(values)))
 
 
 @dataclass(frozen=True)
-class Part:
+class RegionEntry:
     """An entry of the region.
 
     Attributes:
@@ -114,7 +114,7 @@ class Part:
     """
 
     domain: PyTree
-    columns: tuple[Column, ...] = ()
+    columns: tuple[Coordinate, ...] = ()
     is_table: bool = False
     is_schedule: bool = False
 
@@ -125,34 +125,34 @@ def _range(name: str, ends: Any) -> Box:
     return Box(lower=float(ends[0]), upper=float(ends[1]))
 
 
-def _table(frame: Any) -> Part:
+def _table(frame: Any) -> RegionEntry:
     columns = tuple(_column(name, frame[name]) for name in frame.columns)
     if not (len(frame) and columns) or len(set(frame.columns)) < len(columns):
         raise ValueError("The frame of candidates must have rows, and columns with different names.")
     rows = np.stack([np.asarray(column.coded(frame[column.name]), float) for column in columns], axis=1)
-    return Part(Finite(values=rows), columns, is_table=True)
+    return RegionEntry(Finite(values=rows), columns, is_table=True)
 
 
-def _part(name: str, given: Any) -> Part:
+def _part(name: str, given: Any) -> RegionEntry:
     if hasattr(given, "columns"):
         return _table(given)
     if _is_range(given):
-        return Part(_range(name, given))
+        return RegionEntry(_range(name, given))
     listed = given.values if isinstance(given, Finite) else given
     if isinstance(listed, list | range) or hasattr(listed, "dtype") or (isinstance(given, Finite) and np.ndim(listed)):
         if not np.size(cells := np.asarray(listed, object)):
             raise ValueError(f"The list of levels of {name!r} is empty.")
         if cells.ndim == 1 and not is_domain(cells[0]) and (column := _column(name, listed)).levels:
-            return Part(Finite(values=np.arange(len(column.levels), dtype=float)), (column,))
+            return RegionEntry(Finite(values=np.arange(len(column.levels), dtype=float)), (column,))
         if all(map(_is_number, cells.ravel())):
-            return Part(Finite(values=cells.astype(float)))
+            return RegionEntry(Finite(values=cells.astype(float)))
     leaves = jax.tree.leaves(given, is_leaf=is_domain)
     if not leaves or not all(isinstance(one, Domain) for one in leaves):
         raise TypeError(f"The region of {name!r} must be {FORMS}; got {given!r}.")
-    return Part(given)
+    return RegionEntry(given)
 
 
-def _schedule(region: Any, samples: int) -> Part:
+def _schedule(region: Any, samples: int) -> RegionEntry:
     check_count("samples", samples)
     SAMPLES.check("A subject's schedule", samples)
     is_several = isinstance(region, list | tuple) and len(region) and not _is_number(region[0])
@@ -163,7 +163,7 @@ def _schedule(region: Any, samples: int) -> Part:
         )
     if len(parts) != samples:
         raise ValueError(f"The region has {len(parts)} ranges, but there are {samples} samples.")
-    return Part(tuple(part.domain for part in parts), is_schedule=True)
+    return RegionEntry(tuple(part.domain for part in parts), is_schedule=True)
 
 
 class Factors:
@@ -192,7 +192,7 @@ class Factors:
     def _joined(self, entries: dict[Any, PyTree]) -> PyTree:
         return entries if self._is_dict else entries["x"]
 
-    def _for_user(self, point: PyTree, convert: Callable[[Column, Any], Any], stack: Callable[..., Any]) -> PyTree:
+    def _for_user(self, point: PyTree, convert: Callable[[Coordinate, Any], Any], stack: Callable[..., Any]) -> PyTree:
         found: dict[Any, Any] = {}
         for key, part in self._parts.items():
             value = point[key] if self._is_dict else point
@@ -206,11 +206,11 @@ class Factors:
 
     def read(self, point: PyTree) -> PyTree:
         """One point, as the user's functions take it."""
-        return self._for_user(point, Column.read, jnp.stack)
+        return self._for_user(point, Coordinate.read, jnp.stack)
 
     def shown(self, points: PyTree) -> PyTree:
         """A stack of points, with their levels' names."""
-        return self._for_user(points, Column.shown, np.stack)
+        return self._for_user(points, Coordinate.shown, np.stack)
 
     def taking(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A user's function, as one of the solver's points."""
@@ -261,17 +261,17 @@ class Factors:
         names = [str(column.name) for column in self.columns(like)]
         return [names.index(str(name)) for name in named_columns(self.shown(like))]
 
-    def columns(self, like: PyTree) -> list[Column]:
+    def columns(self, like: PyTree) -> list[Coordinate]:
         """One for each of a point's numbers, in the solver's order."""
 
-        def of_part(key: Any, part: Part) -> list[Column]:
+        def of_part(key: Any, part: RegionEntry) -> list[Coordinate]:
             names = columns_of({key: like[key]} if self._is_dict else like, "x")
-            return list(part.columns or map(Column, names))
+            return list(part.columns or map(Coordinate, names))
 
         return [column for key in sorted(self._parts) for column in of_part(key, self._parts[key])]
 
 
-def _names(key: Any, part: Part) -> list[Any]:
+def _names(key: Any, part: RegionEntry) -> list[Any]:
     return [column.name for column in part.columns] if part.is_table else [key]
 
 

@@ -70,7 +70,7 @@ def _with_ratios(function: Callable[..., Array], *arguments: PyTree) -> Array:
     return interpret(jax.make_jaxpr(lambda *given: function(*given))(*arguments), jax.tree.leaves(arguments), rule)[0]
 
 
-class Response(NamedTuple):
+class Linearised(NamedTuple):
     """At one point, for each draw."""
 
     rows: Array  # J/√variance, shaped draws × responses × parameters
@@ -80,7 +80,7 @@ class Response(NamedTuple):
 
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
-class Model:
+class ResponseModel:
     """
     Attributes:
         mean: The user's function of a point and the parameters.
@@ -135,7 +135,7 @@ class Model:
 
         return jax.vmap(of_draw)(flatten(self.draws))
 
-    def at(self, x: PyTree) -> Response:
+    def at(self, x: PyTree) -> Linearised:
         def standardised(slopes: Array, mean: Array) -> Array:
             variance = jnp.asarray(self.variance(mean), mean.dtype)
             if variance.ndim == 2:
@@ -144,7 +144,7 @@ class Model:
             return slopes * _inverse_root(variance)
 
         # Differentiating a solver's loop takes a second, and `jit` remembers the result.
-        slopes, mean = (jax.jit(Model._slopes) if self.has_loop else Model._slopes)(self, x)
+        slopes, mean = (jax.jit(ResponseModel._slopes) if self.has_loop else ResponseModel._slopes)(self, x)
         if self.variances is None:
             rows = jax.vmap(standardised)(slopes, mean)
         else:
@@ -152,7 +152,7 @@ class Model:
             slopes = jnp.pad(slopes, ((0, 0), (0, rows.shape[1] - slopes.shape[1]), (0, len(self.variances.values))))
             mean = jnp.pad(mean, ((0, 0), (0, rows.shape[1] - mean.shape[1])))
         kept = np.array(self.estimated) if len(self.estimated) < rows.shape[2] else slice(None)
-        return Response(rows[..., kept], slopes[..., kept], mean)
+        return Linearised(rows[..., kept], slopes[..., kept], mean)
 
     def rows(self, x: PyTree) -> Array:
         """`J/√variance`, shaped draws × responses × parameters."""
@@ -183,7 +183,7 @@ def _by_differences(function: Callable[[Array], Array], lower: Array, upper: Arr
     return smooth
 
 
-def with_its_derivative(model: Model, x: PyTree, space: Any) -> Model:
+def with_its_derivative(model: ResponseModel, x: PyTree, space: Any) -> ResponseModel:
     """Told how the model can be differentiated, from its trace at one point."""
     program = jax.make_jaxpr(model._response)(x, flatten(model.draws)[0])
     names = {equation.primitive.name for equation in equations(program)}

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from pdajax._base.limits import LISTED_RUNS
 from pdajax._base.trees import flatten
-from pdajax._design.exchanges import GAIN, Pool, RankOne, Rules, searched
+from pdajax._design.exchanges import GAIN, RankOne, Rules, RunPool, searched
 from pdajax._design.sheets import Blocked, Sheet
 from pdajax._design.sliding import slid
 from pdajax._design.support import tidied
@@ -155,7 +155,7 @@ class Rounding:
         every = np.concatenate([own, support, near, grid[: max(self.room - len(near) - PROBES, PROBES)], probes])
         return self._distinct(every)[: self.room + len(own)]
 
-    def _pool(self, theta: np.ndarray) -> Pool:
+    def _pool(self, theta: np.ndarray) -> RunPool:
         blocked, fixed, (lower, upper) = self.blocked, self.fixed, self.experiment.ends
         rows = blocked.rows(theta, np.arange(len(blocked.contrasts))[:, None]) / np.sqrt(self.runs)
         made, means = (
@@ -163,7 +163,7 @@ class Rounding:
             fixed.counts @ self.experiment.limited(fixed.theta) / self.runs,
         )
         sizes = np.trace(self.information, axis1=1, axis2=2)[:, None, None] / blocked.size
-        return Pool(
+        return RunPool(
             criterion=self.experiment.problem.loss,
             rows=np.nan_to_num(rows, posinf=0.0, neginf=0.0),
             fixed=blocked.with_blocks(made, fixed.counts / self.runs),

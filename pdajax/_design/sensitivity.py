@@ -7,7 +7,7 @@ import numpy as np
 from pdajax._base.tables import columns_of
 from pdajax._base.trees import PyTree, flatten
 from pdajax._design.experiment import Experiment
-from pdajax._design.factors import Column
+from pdajax._design.factors import Coordinate
 from pdajax._driver.exactly import Run
 
 PLACES = 200  # on each curve, spaced evenly. As many again crowd round the design's point
@@ -51,7 +51,7 @@ def draw(found: list[Panel], support: PyTree, weights: np.ndarray, ax: Any) -> A
     if np.size(ax) != len(found):
         raise ValueError(f"The design has {len(found)} factors, so ax must be as many axes.")
     for one, panel in zip(np.ravel(ax), found, strict=True):
-        places = Column(panel.name, panel.levels).coded(columns_of(support, "x")[str(panel.name)])
+        places = Coordinate(panel.name, panel.levels).coded(columns_of(support, "x")[str(panel.name)])
         if panel.levels:
             one.set_xticks(range(len(panel.levels)), map(str, panel.levels), parse_math=False)
         one.axhline(0, color="0.7", linewidth=1)

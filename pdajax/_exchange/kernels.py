@@ -25,7 +25,7 @@ from pdajax._objectives.prepare import composite_of
 
 BATCH_ENTRIES = 2**14  # in a batch's columns and their derivatives: about as costly as the call itself
 BATCHES = 16, 256  # the fewest points in a batch, and the most
-LONG = 2048  # numbers in a column
+LONG = 2048  # entries in the derivative of a column
 DIRECTIONS = 64  # in one call for the loss's curvature
 JUMPS = {"lt", "le", "gt", "ge", "sign", "floor", "ceil", "round", "rem", "argmax", "argmin"}  # JAX's primitives
 LOOPS = {"while", "custom_vjp_call", "pure_callback"}  # such a function may be slow, and have no second derivative
@@ -168,6 +168,8 @@ class Kernels:
         width = sum(leaf.size for leaf in jax.tree.leaves(like))
         fitting = 2 ** round(math.log2(BATCH_ENTRIES / (self.count * (1 + width))))
         self.batch = BATCHES[0] if self.traits.has_loop else int(np.clip(fitting, *BATCHES))
+        self.is_long = self.count * width >= LONG
+        self.values_batch = self.batch if self.traits.has_loop else min(self.batch * width, BATCHES[1])
         self.stencil = getattr(getattr(problem, "features", None), "stencil", None) if xp is np else None
         self._call = KernelCalls(xp, problem, like)
 
@@ -180,9 +182,9 @@ class Kernels:
 
     def values(self, points: Array, dual: Dual, wanted: Callable[[Array, Array], PyTree]) -> Any:
         """What is `wanted` of `V` and the column. Only a costly column repays a kernel without the derivatives."""
-        if self.xp is np and self.count < LONG and self.stencil is None:
+        if self.xp is np and not self.is_long and self.stencil is None:
             return self.features(points, dual, lambda found: wanted(found.value, found.column))
-        return in_batches(self.xp, lambda batch: wanted(*self._call(_values, batch, dual)), points, self.batch)
+        return in_batches(self.xp, lambda batch: wanted(*self._call(_values, batch, dual)), points, self.values_batch)
 
     def misfits(self, points: Array, rows: Array) -> Local:
         """Minus a mixture's log-likelihood, of one row at each point."""

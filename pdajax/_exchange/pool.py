@@ -11,7 +11,7 @@ from pdajax._exchange.descent import Expansion, Function
 from pdajax._exchange.kernels import Dual, Kernels
 from pdajax._exchange.merging import merged
 from pdajax._exchange.program import Iterate, Program
-from pdajax._exchange.weighing import Limits, Model, weigh
+from pdajax._exchange.weighing import ConvexFunction, Limits, weigh
 from pdajax._geometry.space import Space
 
 LIGHT = 32  # points without real mass, that stay in the pool to hold the multipliers and the loss's slopes in place
@@ -107,7 +107,7 @@ class Pooled(Program):
             return self.kernels.curvature(x @ features, pool.units, features - (x @ features)[None])
 
         limits = self.limits(at, pool.columns - (at.weights @ pool.columns)[None])
-        model = Model(value_and_gradient, hessian)
+        model = ConvexFunction(value_and_gradient, hessian)
         return self.reweighted(pool, *weigh(xp, model, at.weights, at.weights < 0, limits, tolerance, at.size))
 
     def with_births(self, at: Iterate, births: Array, is_born: Array, tolerance: Array) -> Pool:

@@ -23,19 +23,19 @@ STALE = 0.05  # the error in the Hessian's forecast of the gradient, at which it
 ROUNDINGS = 8  # of the energy, by which a step may seem to raise it
 
 
-class Model(NamedTuple):
+class ConvexFunction(NamedTuple):
     """`f`."""
 
     at: Callable[[Array], tuple[Array, Array]]  # its value and its gradient
     hessian: Callable[[Array], Array]
 
 
-def quadratic(start: Array, gradient: Array, hessian: Array) -> Model:
+def quadratic(start: Array, gradient: Array, hessian: Array) -> ConvexFunction:
     def at(x: Array) -> tuple[Array, Array]:
         curved = hessian @ (x - start)
         return (x - start) @ (gradient + curved / 2), gradient + curved
 
-    return Model(at, lambda _: hessian)
+    return ConvexFunction(at, lambda _: hessian)
 
 
 class Limits(NamedTuple):
@@ -128,7 +128,7 @@ class _Barrier:
     """The problem with its slacks, as `min f(x) + costs·x` under `sums·x = wanted`."""
 
     def __init__(
-        self, xp: Any, model: Model, start: Array, is_free: Array, limits: Limits, size: Array, free_mass: bool
+        self, xp: Any, model: ConvexFunction, start: Array, is_free: Array, limits: Limits, size: Array, free_mass: bool
     ) -> None:
         self.xp, self.model, self.count, self.size, self.free_mass = xp, model, len(start), size, free_mass
         self.start, self.total, self.eps = start, start.sum(), np.finfo(start.dtype).eps
@@ -238,7 +238,7 @@ class _Barrier:
 
 def weigh(
     xp: Any,
-    model: Model,
+    model: ConvexFunction,
     start: Array,
     is_free: Array,
     limits: Limits,

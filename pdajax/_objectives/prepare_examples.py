@@ -22,13 +22,13 @@ from pdajax._objectives.forms import check_real, one_row, result_form, shapes
 from pdajax._objectives.known_losses import known_of
 
 
-class Fitted(NamedTuple):
+class RowFunction(NamedTuple):
     function: Any  # traced for one row
     rows: PyTree
     result: Any  # its form
 
 
-def _fit(what: str, called: str, function: Any, first: PyTree, name: str, rows: PyTree, dtype: Any) -> Fitted:
+def _fit(what: str, called: str, function: Any, first: PyTree, name: str, rows: PyTree, dtype: Any) -> RowFunction:
     """With `rows` as floats, unless `function(first, row)` needs their integers."""
 
     def converted(leaf: Any, keeps_integers: bool) -> Any:
@@ -47,11 +47,11 @@ def _fit(what: str, called: str, function: Any, first: PyTree, name: str, rows: 
         for (where, given), taken in zip(named_leaves(name, rows), jax.tree.leaves(candidate), strict=True):
             check_unrounded(where, given, taken.dtype)
         check_real(called, result)
-        return Fitted(found, candidate, result)
+        return RowFunction(found, candidate, result)
     raise ValueError(what.format(shapes(first), shapes(one_row(rows))) + f": {cause}") from cause
 
 
-def prepare_inputs(neuron: Any, particles: PyTree, x: PyTree, called: str = "neuron", name: str = "x") -> Fitted:
+def prepare_inputs(neuron: Any, particles: PyTree, x: PyTree, called: str = "neuron", name: str = "x") -> RowFunction:
     """The neuron, the inputs as arrays that it takes, and the form of one prediction."""
     dtype = working_dtype(particles)
     x = as_arrays(name, x)
@@ -64,7 +64,7 @@ def prepare_inputs(neuron: Any, particles: PyTree, x: PyTree, called: str = "neu
             f"for one of the particles, of shape {shapes(one_row(particles))}."
         )
     check_finite(**{name: x})
-    return Fitted(neuron, x, output)
+    return RowFunction(neuron, x, output)
 
 
 def _match_targets(loss: Any, y: PyTree, output: tuple[int, ...]) -> PyTree:

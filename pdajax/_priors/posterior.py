@@ -16,7 +16,7 @@ from pdajax._exchange.choice import on_host
 from pdajax._priors.binning import copies
 from pdajax._priors.columns import shaped_as
 from pdajax._priors.likelihood import Likelihood, runs
-from pdajax._priors.prior import Atoms, Laws, Prior
+from pdajax._priors.prior import Discrete, Laws, Prior
 from pdajax._priors.smooth import Priors, each_number
 
 
@@ -54,7 +54,7 @@ class Posterior:
         if "_atoms" in state:
             atoms, masses, rows = state["_atoms"], state["_weights"], state["_rows"]
             with on_host():
-                priors = Priors(Atoms(flatten(atoms), masses, 1e-7 * np.ptp(flatten(atoms), axis=0)))
+                priors = Priors(Discrete(flatten(atoms), masses, 1e-7 * np.ptp(flatten(atoms), axis=0)))
             likelihood = Likelihood(state["_log_likelihood"], None, atoms, masses)
             state = vars(Posterior(likelihood, priors, rows, np.ones(length(rows))))
         vars(self).update(state)

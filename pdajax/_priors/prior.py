@@ -86,7 +86,7 @@ class AtomLaws(NamedTuple):
         return self.atoms[drawn(self.chances, count, random)[1]]
 
 
-class Atoms(Prior):
+class Discrete(Prior):
     """They are known only to within the `margin`, so one that is so near to a value counts as that value."""
 
     def __init__(self, atoms: np.ndarray, masses: np.ndarray, margin: np.ndarray | float = 0.0) -> None:

@@ -16,7 +16,7 @@ from pdajax._priors.families import Normal
 from pdajax._priors.histogram import Histograms
 from pdajax._priors.likelihood import Likelihood
 from pdajax._priors.normals import Normals
-from pdajax._priors.prior import Atoms, Prior
+from pdajax._priors.prior import Discrete, Prior
 from pdajax._priors.sample import Sample
 from pdajax._priors.tempering import Table
 
@@ -49,7 +49,7 @@ def most_likely(likelihood: Likelihood, sample: Sample) -> Priors:
     noises = likelihood.laplace(take(sample.rows, slice(None, None, -(-len(sample.weights) // TRIED))))[1]
     margin = UNKNOWN * np.sqrt(np.median(np.einsum("nii->ni", noises), axis=0))
     if not sample.is_unimodal:
-        return Priors(Atoms(atoms, likelihood.masses, margin))
+        return Priors(Discrete(atoms, likelihood.masses, margin))
     ranges = from_mode(sample.null, np.where(np.abs(atoms - sample.null) > margin, atoms, sample.null))
     none = Normals(atoms[:0], np.zeros((0, 1, 1)), np.zeros(0))
     return Priors(Histograms.of(none, ranges, np.array([-np.inf, np.inf]), np.inf).weighted(likelihood.masses))
@@ -74,7 +74,9 @@ def _on_values(likelihood: Likelihood, rows: PyTree, weights: np.ndarray, null: 
     values, total = np.unique(np.r_[atoms, spread], axis=0), weights.sum()
     table = Table(softmax(likelihood.logs(values, rows), axis=1), weights)
     masses = (total * tempering.at_temperature(table, np.ones(len(values)), PILOT) + 1 / len(values)) / (total + 1)
-    return Priors(Atoms(values, masses), None, None if null is None else float(masses @ (values == null).all(axis=1)))
+    return Priors(
+        Discrete(values, masses), None, None if null is None else float(masses @ (values == null).all(axis=1))
+    )
 
 
 def _rounded_to(null: np.ndarray, masses: np.ndarray, table: Table) -> np.ndarray:

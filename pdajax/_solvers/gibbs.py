@@ -51,12 +51,12 @@ def sample_gibbs(problem: Statement, dual: ArrayLike, particles: PyTree, *, samp
     return _sample(particles, problem, prepare_dual(problem, particles, dual), sampler, raw_seed(key)).particles
 
 
-class _Draws(NamedTuple):
+class _Sampled(NamedTuple):
     particles: PyTree  # named so that they keep their sharding
 
 
 @compiled
-def _sample(particles: PyTree, problem: Statement, dual: Array, sampler: Sampler, seed: Array) -> _Draws:
+def _sample(particles: PyTree, problem: Statement, dual: Array, sampler: Sampler, seed: Array) -> _Sampled:
     objective = composite_of(problem, particles)
     theta = objective.space.project(flatten(particles))
     chain = start_chain(objective.space, theta, 1.0, key_for(seed, Purpose.START))
@@ -64,4 +64,4 @@ def _sample(particles: PyTree, problem: Statement, dual: Array, sampler: Sampler
     sampler = dataclasses.replace(sampler, num_steps=-(-sampler.num_steps // rounds))
     target, key = gibbs_target(objective, dual, theta), key_for(seed, Purpose.SAMPLER)
     moved = repeat(sampler, target, theta, chain, jnp.int32(1), key, rounds, fresh=True)
-    return _Draws(objective.particles(jnp.where(moved.failed, jnp.nan, moved.theta)))
+    return _Sampled(objective.particles(jnp.where(moved.failed, jnp.nan, moved.theta)))

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 from pdajax._bounds.boxes.cover import Boxes, joined, rows_of
 from pdajax._bounds.intervals.forms import Form
 from pdajax._bounds.intervals.interval import HUGE, Interval, outward
-from pdajax._bounds.intervals.program import Program
+from pdajax._bounds.intervals.program import IntervalProgram
 
 SLACK = 1e-9  # of each logarithm, or of 1: far more than the rounding of the formulas here, or of a billion terms' sum
 SHARE = 0.25  # of the boxes, at most, that are halved in a round
@@ -43,7 +43,7 @@ class Cover(NamedTuple):
     spreads: np.ndarray  # of those functions in each box, in one figure
 
     @classmethod
-    def of(cls, program: Program, boxes: Boxes, tick: Callable[[int], None]) -> "Cover":
+    def of(cls, program: IntervalProgram, boxes: Boxes, tick: Callable[[int], None]) -> "Cover":
         parts, first = [], 0
         for f, values in program(*boxes):
             batch = rows_of(boxes, np.arange(first, first := first + f.lo.shape[-1]))
@@ -64,7 +64,7 @@ class Cover(NamedTuple):
             parts = hi - lo, np.where(self.boxes.is_finite & (hi > 0), np.minimum(hi * self.spreads, 1e100), 0)
             return np.sum([np.nan_to_num(part / part.sum()) for part in parts], axis=0)
 
-    def refined(self, program: Program, lengths: np.ndarray, most: int, tick: Callable[[int], None]) -> "Cover":
+    def refined(self, program: IntervalProgram, lengths: np.ndarray, most: int, tick: Callable[[int], None]) -> "Cover":
         """With at most so many new boxes."""
         errors = self._errors()
         order = np.argsort(-errors)
@@ -80,7 +80,7 @@ class Cover(NamedTuple):
         )
         return Cover(joined(rows_of(self.boxes, kept), halves), masses, np.r_[self.spreads[kept], new.spreads])
 
-    def means(self, program: Program, near: np.ndarray, tick: Callable[[int], None]) -> Interval:
+    def means(self, program: IntervalProgram, near: np.ndarray, tick: Callable[[int], None]) -> Interval:
         """Under the density cut off at the finite boxes. They are tightest if they are `near` these values."""
         has_mass, first, sums = self.boxes.is_finite & (self.log_masses.hi > -np.inf), 0, np.zeros((2, len(near)))
         with np.errstate(all="ignore"):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pdajax._bounds.boxes.cover import Boxes, joined, rows_of
-from pdajax._bounds.intervals.program import Program
+from pdajax._bounds.intervals.program import IntervalProgram
 
 FEWEST, SHARE = 256, 0.25  # of the open boxes, that are halved in a round: the lowest
 ROUGHLY = 0.01  # of its depth, to which a well below the goal is measured
@@ -19,7 +19,9 @@ class Lowest(NamedTuple):
     boxes: int  # that it took
 
 
-def _bounds(program: Program, boxes: Boxes, tick: Callable[[int], None]) -> tuple[np.ndarray, float, np.ndarray]:
+def _bounds(
+    program: IntervalProgram, boxes: Boxes, tick: Callable[[int], None]
+) -> tuple[np.ndarray, float, np.ndarray]:
     """Each box's bound; and the lowest value that is sure to be met, with its place: a box's downhill corner.
 
     NaN is no value. So a box of nothing else has a bound of ∞, and one that may hold some is sure of nothing.
@@ -42,7 +44,7 @@ def _bounds(program: Program, boxes: Boxes, tick: Callable[[int], None]) -> tupl
 
 
 def lowest(
-    program: Program,
+    program: IntervalProgram,
     boxes: Boxes,
     lengths: np.ndarray,
     goal: float,

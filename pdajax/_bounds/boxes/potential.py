@@ -17,7 +17,7 @@ from jax import Array
 from pdajax._base.checks import prepare_particles
 from pdajax._base.compile import compiled
 from pdajax._base.trees import PyTree, flatten, length, take, working_dtype
-from pdajax._bounds.intervals.program import Program
+from pdajax._bounds.intervals.program import IntervalProgram
 from pdajax._diagnostics.ensemble import ensemble_of, multipliers_of
 from pdajax._exchange.choice import widened
 from pdajax._exchange.region import column_lengths
@@ -30,7 +30,7 @@ ROUNDING = 2.0**-44  # of the terms of the intercept: 256 times the spacing of f
 OFFERS = 2.0 ** -np.arange(20)
 
 
-class Dual(NamedTuple):
+class ExactDual(NamedTuple):
     """All in float64.
 
     Attributes:
@@ -58,7 +58,7 @@ class Dual(NamedTuple):
 @compiled
 def dual_of(
     problem: Any, particles: PyTree, weights: Array, given: Array | None, multipliers: Any, coarseness: Array
-) -> Dual:
+) -> ExactDual:
     """The `given` dual, or else the slopes at the particles' own predictions."""
     objective = composite_of(problem, particles)
     theta, outer, weights = objective.space.project(flatten(particles)), objective.outer, weights / weights.sum()
@@ -70,7 +70,7 @@ def dual_of(
     if problem.constraints:
         means = Constraints(objective).means(theta, weights)
         is_met = jnp.all(jnp.abs(means.miss) <= coarseness * means.rounding)
-    return Dual(
+    return ExactDual(
         kept=kept,
         touched=tangent.u,
         slopes=tangent.dual,
@@ -87,7 +87,7 @@ def dual_of(
 class Potential:
     """It is traced from the user's own functions, with nothing that saturates or goes by tiles."""
 
-    def __init__(self, problem: Any, like: PyTree, dual: Dual) -> None:
+    def __init__(self, problem: Any, like: PyTree, dual: ExactDual) -> None:
         self.objective, self.dual = composite_of(problem, take(like, slice(1))), dual
         self.space, outer = self.objective.space, self.objective.outer
         self._weights = np.asarray(outer.weighted(dual.slopes)) / self.objective.count
@@ -107,23 +107,23 @@ class Potential:
         return value + tilt, features, tilt, log_volume
 
     @functools.cached_property
-    def alone(self) -> Program:
-        return Program(lambda coordinates: self._parts(coordinates)[:1], len(self.space.free))
+    def alone(self) -> IntervalProgram:
+        return IntervalProgram(lambda coordinates: self._parts(coordinates)[:1], len(self.space.free))
 
-    def at_its_temperature(self) -> Program:
+    def at_its_temperature(self) -> IntervalProgram:
         """Minus the log of the Gibbs density; and the features, with the constraints' term last."""
 
         def parts(coordinates: Array) -> tuple[Array, Array]:
             value, features, tilt, log_volume = self._parts(coordinates)
             return value / self.objective.lambda2 - log_volume, jnp.append(features, tilt)
 
-        return Program(parts, len(self.space.free))
+        return IntervalProgram(parts, len(self.space.free))
 
     def particle(self, coordinates: np.ndarray) -> PyTree:
         return jax.device_get(take(self.objective.shaped(self.space.charted(jnp.asarray(coordinates)[None])[0]), 0))
 
 
-class Exact(NamedTuple):
+class ExactRun(NamedTuple):
     """A run in float64. Its `coarseness` is the rounding of its own floats, over that of these."""
 
     problem: Any
@@ -140,15 +140,15 @@ class Exact(NamedTuple):
         return Potential(self.problem, self.particles, jax.device_get(found))
 
 
-def exactly(problem: Any, particles: PyTree, weights: Any, multipliers: Any) -> Exact:
+def exactly(problem: Any, particles: PyTree, weights: Any, multipliers: Any) -> ExactRun:
     particles = prepare_particles(particles)
     coarseness = float(jnp.finfo(working_dtype(particles)).eps / np.finfo(float).eps)
     problem, particles = prepare(widened(problem), widened(particles), constrained=True)
     weights = np.ones(length(particles)) if weights is None else masses(widened(weights), particles)
-    return Exact(problem, particles, weights / weights.sum(), widened(multipliers), coarseness)
+    return ExactRun(problem, particles, weights / weights.sum(), widened(multipliers), coarseness)
 
 
-def exactly_held(problem: Any, holder: Any) -> Exact:
+def exactly_held(problem: Any, holder: Any) -> ExactRun:
     found = exactly(problem, *ensemble_of(holder)[:2], None)
     return found._replace(multipliers=widened(multipliers_of(holder, found.problem)))
 
@@ -163,7 +163,7 @@ def offered_energy(problem: Any, particles: PyTree, weights: Array, newcomer: Py
 
 
 @compiled
-def highest_excess(problem: Any, like: PyTree, dual: Dual, lower: Array, upper: Array) -> Array:
+def highest_excess(problem: Any, like: PyTree, dual: ExactDual, lower: Array, upper: Array) -> Array:
     """The most that the risk lies above its tangent, for predictions between these ends.
 
     It is convex. So on a row of `m` predictions it is at most the mean, over them, of its highest when that one alone

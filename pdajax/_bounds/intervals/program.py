@@ -12,13 +12,13 @@ from pdajax._bounds.intervals.forms import Form, of_array, of_boxes
 from pdajax._bounds.intervals.steps import steps_of
 from pdajax._bounds.intervals.strictness import strict_slots
 
-__all__ = ["Program", "Unsupported"]
+__all__ = ["IntervalProgram", "Unsupported"]
 
 ENTRIES = 2**15  # in a batch's widest value, so that a form stays in the cache
 MOST_BOXES = 2048  # in a batch
 
 
-class Program:
+class IntervalProgram:
     """Make it and call it under `jax.enable_x64()`.
 
     The bounds hold at the points where the first result has no NaN. In a box that may hold other points, all the
