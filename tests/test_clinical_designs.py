@@ -76,6 +76,33 @@ def test_the_worst_of_a_line_and_a_parabola():
     assert found.efficiency_bound > 1 - 1e-6 and "parabola 0.9" in repr(found)
 
 
+def test_whole_runs_for_the_worst_model_have_no_doses_that_are_nearly_alike():
+    """An Emax curve's own optimum has equal shares at 0, at `ed50·150/(2·ed50 + 150)` and at 150."""
+    halves = {"early": 4.0, "late": 90.0}
+
+    def log_det(half, doses, counts):
+        rows = np.c_[np.ones(len(doses)), doses / (half + doses), doses / (half + doses) ** 2]
+        return np.linalg.slogdet(rows.T * counts @ rows / counts.sum())[1]
+
+    def worst(doses, counts):
+        owns = {
+            half: log_det(half, np.array([0, half * 150 / (2 * half + 150), 150]), np.ones(3))
+            for half in halves.values()
+        }
+        return min(np.exp((log_det(half, doses, counts) - own) / 3) for half, own in owns.items())
+
+    models = dict.fromkeys(halves, lambda dose, p: p[0] + p[1] * dose / (p[2] + dose))
+    parameters = {name: [0, 1, half] for name, half in halves.items()}
+    found = optimal(models, parameters=parameters, model_weights="worst", region=(0, 150))
+    runs = found.round(60)
+    assert len(runs.points) == len(found.points) == 4
+    slid = optimize.minimize(
+        lambda inner: -worst(np.r_[0, inner, 150], runs.counts), found.points[1:3], method="Nelder-Mead"
+    )
+    assert worst(runs.points, runs.counts) >= -slid.fun - 1e-4
+    assert runs.efficiency == pytest.approx(worst(runs.points, runs.counts) / worst(found.points, found.weights))
+
+
 def test_a_population_design_has_the_information_of_plain_numpy():
     study = STUDIES["One compartment"]
     found, single = optimal(**study.words), np.array([0.277, 6.64, 8, 117.5])

@@ -117,6 +117,13 @@ def test_candidates_with_no_repeats_against_every_choice():
         found.round(15, repeats=False)
 
 
+def test_categories_keep_their_order():
+    doses = pd.Categorical(["high", "none", "low"], categories=["none", "low", "unused", "high"])
+    errors = optimal("dose", region=pd.DataFrame({"dose": doses})).round(3).standard_errors()
+    assert list(errors) == ["Intercept", "dose[low]", "dose[high]"]
+    np.testing.assert_allclose(list(errors.values()), np.sqrt([1, 2, 2]))
+
+
 def test_a_factorial_is_blocked_by_its_highest_interaction():
     found = optimal("interactions", region=CUBE)
     runs = found.round(8, blocks=2)

@@ -90,6 +90,10 @@ class Criterion:
         """If the value is a logarithm, the number of times that it falls by that of the runs. Else 0."""
         return 1 if self.pooling else self.wanted.shape[2] if self.name in ("D", "Ds") else 0
 
+    @property
+    def has_kink(self) -> bool:
+        return self.name == "E" or self.pooling == "worst"
+
     def below_smoothed(self, bound: float) -> float:
         """From a bound on the smoothed criterion, one on itself. The soft maximum is never above the worst."""
         excess = self.wanted.shape[2] ** (0.5 ** float(self.squarings)) if self.name == "E" else 1.0

@@ -182,7 +182,7 @@ class Experiment(NamedTuple):
         unit = self.unit if loss.function is None else functools.partial(lambda own, _: own, self.unit(1.0))
         kind = functools.partial(program_on, self.space)
         run = Run.start(problem, self.start, lambda value: share * unit(value), self.start, kind=kind)
-        if loss.name != "E" and loss.pooling != "worst":
+        if not loss.has_kink:
             return run.closed()
         for squarings in SQUARINGS:
             smooth, width = (

@@ -95,13 +95,15 @@ class Coordinate(NamedTuple):
 
 
 def _column(name: str, cells: Any) -> Coordinate:
-    """Text, truth values and pandas' categories are levels."""
+    """Text, truth values and pandas' categories are levels. Categories keep their order, as a factor's do in R."""
     values = np.asarray(cells, object).tolist()
     for row, value in enumerate(values):
         if value is None or (value == value) is not True:  # NaN, and pandas' NA
             raise ValueError(f"The region's {name!r} is missing in row {row}.")
-    is_numeric = all(map(_is_number, values)) and str(getattr(cells, "dtype", "")) != "category"
-    return Coordinate(name, () if is_numeric else tuple(dict.fromkeys(values)))
+    levels = dict.fromkeys(values)
+    if str(getattr(cells, "dtype", "")) == "category":
+        return Coordinate(name, tuple(one for one in cells.dtype.categories.tolist() if one in levels))
+    return Coordinate(name, () if all(map(_is_number, values)) else tuple(levels))
 
 
 @dataclass(frozen=True)

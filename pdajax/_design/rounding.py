@@ -12,7 +12,7 @@ from pdajax._base.trees import flatten
 from pdajax._design.exchanges import GAIN, RankOne, Rules, RunPool, searched
 from pdajax._design.sheets import Blocked, Sheet
 from pdajax._design.sliding import slid
-from pdajax._design.support import tidied
+from pdajax._design.support import tidied, with_copies_joined
 from pdajax._design.walls import Cut
 
 GRID, MOST_LEVELS = 700, 41  # points that a grid is made to have, with at least three levels of each range
@@ -26,6 +26,8 @@ PRICES = 1e12, 10, 1, 0.1, 0  # of missing a constraint by its spread, in effici
 SLID = 4  # of a search's best designs
 SEARCHES = 3
 APART = 0.2  # extents, or a twentieth of a range: how far runs on ranges are apart if none may be repeated
+NEAR_COPIES = 0.04, 0.01, 0.001  # of a range, within which points are tried as one
+FEWER_POINTS = 1e-4  # the efficiency that is given up for that. No one would make up two doses to gain so little
 REGULAR = 1e-4  # of the optimum's mean eigenvalue
 
 
@@ -209,6 +211,17 @@ class Rounding:
             for row in chosen
         ]
 
+    def _with_fewer_points(self, best: Judged) -> Judged:
+        tried = {len(best.sheet.counts)}
+        for near in NEAR_COPIES if self.repeats and self.space.dimension else ():
+            joined = self.judged(with_copies_joined(self.blocked, best.sheet, near))
+            if len(joined.sheet.counts) not in tried and not joined.is_useless:
+                tried.add(len(joined.sheet.counts))
+                joined = self.judged(slid(self.blocked, joined.sheet, self.unit, self.spreads))
+                if not joined.is_missing and joined.value <= best.value + FEWER_POINTS * self.unit:
+                    return joined
+        return best
+
     def best(self) -> Judged:
         """It misses the constraints, or estimates nothing, only if no design was found that does neither."""
         merit: Any = lambda one: one[:3]  # noqa: E731
@@ -236,4 +249,6 @@ class Rounding:
             before, found = found[:1], sorted(found + new, key=merit)
             if search and not merit(found[0]) < (*before[0][:2], before[0].value - GAIN * self.unit):
                 break
-        return found[0] if any(found[0][:2]) else self.judged(tidied(self.blocked, found[0].sheet, self.unit))
+        if found[0].is_useless or found[0].is_missing:
+            return found[0]
+        return self.judged(tidied(self.blocked, self._with_fewer_points(found[0]).sheet, self.unit))

@@ -1,5 +1,6 @@
 """Sliding all the runs of a design together, under the constraints and the walls, by SciPy's SLSQP."""
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ STEP = 1e-5  # of a point's length, for a difference
 JUMP = 1e-2  # of a constraint's spread. A number that changes it so much in one such step stays where it is
 FEW, MOST = 64, 400  # numbers. With more than few, those that press on a wall stay. A step costs their cube
 MOST_STEPS, TOLERANCE = 150, 1e-13
+SQUARINGS, FINER = (8, 13, 18), 1e-4  # that smooth a kink in turn; and the tolerance, over its width
 APART = 1e-9  # extents
 
 
@@ -120,8 +122,7 @@ def _moving(blocked: Blocked, sheet: Sheet, unit: float, spreads: np.ndarray) ->
     return is_moving
 
 
-def slid(blocked: Blocked, sheet: Sheet, unit: float, spreads: np.ndarray) -> Sheet:
-    """It may be no better, or miss the constraints. `spreads` are those of their functions."""
+def _minimised(blocked: Blocked, sheet: Sheet, unit: float, spreads: np.ndarray, tolerance: float) -> Sheet:
     space = blocked.experiment.space
     if not space.dimension or not (is_moving := _moving(blocked, sheet, unit, spreads)).any():
         return sheet
@@ -134,6 +135,20 @@ def slid(blocked: Blocked, sheet: Sheet, unit: float, spreads: np.ndarray) -> Sh
         method="SLSQP",
         bounds=np.c_[slide.lower, slide.upper],
         constraints=_conditions(slide, spreads),
-        options={"maxiter": MOST_STEPS, "ftol": TOLERANCE * len(sheet.theta)},
+        options={"maxiter": MOST_STEPS, "ftol": tolerance * len(sheet.theta)},
     ).x
     return sheet._replace(theta=space.project(slide.moved(np.nan_to_num(end))))
+
+
+def slid(blocked: Blocked, sheet: Sheet, unit: float, spreads: np.ndarray) -> Sheet:
+    """It may be no better, or miss the constraints. `spreads` are those of their functions.
+
+    SLSQP stalls on a kink, so a criterion that has one is smoothed less and less.
+    """
+    if not blocked.experiment.problem.loss.has_kink:
+        return _minimised(blocked, sheet, unit, spreads, TOLERANCE)
+    for squarings in SQUARINGS:
+        smooth = copy.copy(blocked)
+        smooth.experiment = blocked.experiment.with_criterion(squarings=np.int32(squarings))
+        sheet = _minimised(smooth, sheet, unit, spreads, FINER * 0.5**squarings)
+    return sheet

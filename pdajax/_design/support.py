@@ -57,7 +57,7 @@ def _rounded(blocked: Blocked, theta: np.ndarray, near: float) -> np.ndarray:
     return np.where((is_inside & (not isinstance(space, Cut) or space.allows(rounded)))[:, None], rounded, theta)
 
 
-def _with_copies_joined(blocked: Blocked, sheet: Sheet, near: float) -> Sheet:
+def with_copies_joined(blocked: Blocked, sheet: Sheet, near: float) -> Sheet:
     """A schedule's samples are put in order first, if nothing can depend on that."""
     experiment, theta = blocked.experiment, sheet.theta
     if experiment.factors.is_exchangeable and not (isinstance(experiment.space, Cut) or experiment.problem.constraints):
@@ -80,5 +80,5 @@ def tidied(blocked: Blocked, sheet: Sheet, unit: float) -> Sheet:
 
     if sheet.counts.dtype.kind == "f":
         sheet = first_sound(sheet._replace(counts=sheet.counts * (sheet.shares > least)).gathered() for least in LIGHT)
-    sheet = first_sound(_with_copies_joined(blocked, sheet, near) for near in (*NEAR, 0))
+    sheet = first_sound(with_copies_joined(blocked, sheet, near) for near in (*NEAR, 0))
     return first_sound(sheet._replace(theta=_rounded(blocked, sheet.theta, near)).gathered() for near in NEAR)
