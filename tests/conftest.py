@@ -17,6 +17,7 @@ QUICKER_EMITTERS = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codeg
 
 def pytest_addoption(parser):
     parser.addoption("--as-users-compile", action="store_true", help="every test with XLA's defaults: twice as long")
+    parser.addoption("--unpadded", action="store_true", help="scikit-learn's checks on their own shapes")
 
 
 def pytest_configure(config):

@@ -25,7 +25,10 @@ def padded(array, size, axis=0):
 
 @pytest.fixture(autouse=True)
 def one_shape(request, monkeypatch):
-    """The checks fit some 60 shapes, and each compiles for seconds. Inputs of 0 and more rows make them a few."""
+    """The checks fit some 60 shapes, and each compiles for seconds. Inputs of 0 and more rows make them a few.
+
+    With `--unpadded`, they get the estimators just as users do.
+    """
     start = Model.start
 
     def padded_start(model, x, y, targets, key, weights=None):
@@ -34,7 +37,7 @@ def one_shape(request, monkeypatch):
         x, y = (np.resize(array, (size, *array.shape[1:])) for array in (x, y))
         return start(model, x, y, targets, key, None if weights is None else padded(weights, ROWS))
 
-    if not any(name in request.node.name for name in AS_GIVEN):
+    if not request.config.option.unpadded and not any(name in request.node.name for name in AS_GIVEN):
         monkeypatch.setattr(Model, "start", padded_start)
         for module in pdajax.sklearn, encoding:
             monkeypatch.setattr(module, "encode", lambda *arguments: padded(encode(*arguments), INPUTS, axis=1))
