@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+from pathlib import Path
 from unittest import mock
 
 import jax
@@ -13,6 +14,7 @@ os.environ["SCIPY_ARRAY_API"] = "1"  # or scikit-learn skips one of its checks
 jax.config.update("jax_num_cpu_devices", 4)
 
 QUICKER_EMITTERS = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+MAPS, MOST_MAPS = Path("/proc/self/maps"), 25_000  # each kernel takes a few, and XLA aborts at Linux's limit of 65,530
 
 
 def pytest_addoption(parser):
@@ -47,6 +49,12 @@ def quick_compiling(request):
     """Most tests are nearly all compiling. JAX's own switch halves that, for code that runs five times slower."""
     is_optimised = request.config.option.as_users_compile or request.node.get_closest_marker("heavy")
     jax.config.update("jax_disable_most_optimizations", not is_optimised)
+
+
+@pytest.fixture(autouse=True)
+def room_to_compile():
+    if MAPS.exists() and MAPS.read_bytes().count(b"\n") > MOST_MAPS:
+        jax.clear_caches()
 
 
 @pytest.fixture

@@ -75,7 +75,7 @@ def predict(problem: Any, particles: Any, x: PyTree, weights: Any = None) -> Arr
     Example:
         ```python
         assert pdajax.predict(problem, particles, x).shape == (32,)
-        assert (pdajax.predict(pdajax.neurons.Simple(), particles, x) == pdajax.predict(problem, particles, x)).all()
+        assert (pdajax.predict(problem.neuron, particles, x) == pdajax.predict(problem, particles, x)).all()
         ```
     """
     if not isinstance(problem, Statement) and (not callable(problem) or isinstance(problem, type)):

@@ -32,7 +32,7 @@ def random_rows(key: Array, n: int, size: int) -> Array:
     The strata span all the rows, so sorted data give a fair batch. A permutation would cost O(n) a step.
     """
     edges = (np.arange(size + 1, dtype=np.int64) * n // size).astype(np.int32)
-    draws = integers_below(key, np.append(np.diff(edges), n))
+    draws = integers_below(key, np.append(np.diff(edges), np.int64(n)))
     within, turn = draws[:-1], draws[-1]
     return (within + edges[:-1] + turn) % n
 

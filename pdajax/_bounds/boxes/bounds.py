@@ -47,7 +47,7 @@ def warm(potential: Potential, like: PyTree, gap: float, most: int) -> Proved:
     program, dual, problem = potential.at_its_temperature(), potential.dual, potential.objective.problem
     if cover_size(potential.space) > most or not np.isfinite(dual.intercept):
         return Proved(-np.inf, np.inf, None, 0)
-    heat, near, due = float(problem.lambda2), np.append(dual.touched, 0), FIRST_LOOK
+    heat, near, due = float(problem.lambda2), np.append(dual.touched, 0.0), FIRST_LOOK
 
     def excess(lower: np.ndarray, upper: np.ndarray) -> float:
         ends = (end[:-1].reshape(dual.touched.shape) for end in (lower, upper))
