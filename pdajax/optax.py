@@ -25,8 +25,8 @@ from pdajax._samplers.langevin import langevin_move
 from pdajax._samplers.sampler import as_schedule, at_step, step_keys
 from pdajax._samplers.step_rule import FIRST_PROBES, probe
 from pdajax._samplers.target import start_chain
+from pdajax._solvers.examples import dual_weight
 from pdajax._solvers.pda import PDA, gibbs_factor
-from pdajax._solvers.solver import dual_weight
 from pdajax._solvers.targets import gibbs_target
 
 __all__ = ["Params", "init_params", "loss", "mfld", "pda", "suggest", "transform"]

@@ -13,7 +13,7 @@ from benchmarks.measure import header, row
 from pdajax._base.trees import flatten
 from pdajax._exchange.rounds import CARRIED
 from pdajax._exchange.tiled import Tiled
-from pdajax._objectives.prepare import objective_of, prepare
+from pdajax._objectives.prepare import prepare
 
 TASKS = "circles", "breast_cancer", "teacher", "friedman", "concrete", "diabetes", "power_plant", "digits"
 SEARCHES = 160  # ten times as many as the bound rests on
@@ -22,7 +22,7 @@ SEARCHES = 160  # ten times as many as the bound rests on
 @jax.jit
 def searched_again(problem: Any, particles: Any, weights: Array, count: int) -> Array:
     """The bound at the same network, from `count` new searches."""
-    program = Tiled(objective_of(problem, particles))
+    program = Tiled(jnp, problem, particles)
     at = program.iterate(flatten(particles), weights, program.lower)
 
     def once(index: Array, past: tuple[Array, Array]) -> tuple[Array, Array]:

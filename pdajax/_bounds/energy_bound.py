@@ -7,6 +7,7 @@ A convex energy lies above its tangent at any network ν. With `V` the first var
 The last term is of first order in ν's own error, so most of the work goes into making ν nearly the best network.
 """
 
+import copy
 import functools
 import math
 import warnings
@@ -19,6 +20,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from pdajax._base.arrays import either
 from pdajax._base.checks import check_count, check_key, concrete, is_float, validating
 from pdajax._base.compile import compiled, is_tracing
 from pdajax._base.random import Purpose, key_for, raw_seed
@@ -27,14 +29,15 @@ from pdajax._base.trees import PyTree, flatten, length, rounding, select
 from pdajax._bounds.confirm import Searched, confirmed, may_be_cheap
 from pdajax._diagnostics.energy import weighed
 from pdajax._diagnostics.ensemble import check_one_run, multipliers_of
-from pdajax._exchange.choice import host_program, iterate_of, on_host, one_of, suits_newton
-from pdajax._exchange.dense import Dense
+from pdajax._exchange.choice import host_program, iterate_of, running, traced_program
 from pdajax._exchange.program import Iterate, Program
 from pdajax._exchange.region import WIDEST, column_lengths
 from pdajax._exchange.rounds import CARRIED, NOT_CONVEX, Progress, Round, first_progress, solved
 from pdajax._exchange.search import MOST_STARTS, NUM_STEPS
 from pdajax._exchange.tiled import BLOCK, SLIDE_STEPS, Tiled
 from pdajax._numerics.quasi_newton import PATIENCE
+from pdajax._objectives.composite import Composite
+from pdajax._objectives.evaluator import kernel
 from pdajax._objectives.lagrangian import Multipliers
 from pdajax._objectives.prepare import objective_of, offers_of
 from pdajax._objectives.statement import Offers, Statement
@@ -99,10 +102,11 @@ def certify_energy(problem: Statement, solution: Any, *, key: Array, num_steps: 
     weights = equal_masses(particles, 0) if weights is None else weights
     own, count = multipliers_of(solution, problem), _capacity(problem, particles)
     budget = float(num_steps * min(max(length(particles), LEAST_UNIT), count))
-    if not is_tracing((weights, own, key)) and (program := host_program(stated, problem, particles, aims=False)):
+    program = host_program(stated, problem, particles, aims=False, starts=MOST_STARTS)
+    if program and not is_tracing((weights, own, key)):
         given = jax.device_get((particles, weights, own))
         random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-        with on_host(program.is_wide):
+        with running(program):
             best = _best(program, iterate_of(program, *given), count, random, budget)
         best = jax.tree.map(lambda leaf: leaf.astype(weights.dtype) if is_float(leaf) else leaf, best)
     else:
@@ -143,64 +147,67 @@ def _capacity(problem: Statement, particles: PyTree) -> int:
     return max(min(BLOCK, 2 * (math.prod(predictions or (BLOCK,)) + limits) + CARRIED), length(particles))
 
 
-def _slide_steps(weights: Array, used: Array) -> Array:
+def _slide_steps(xp: Any, weights: Array, used: Array) -> Array:
     """Once a share of the budget is `used`, what keeps the bound low is wells not yet found, so searches get more.
 
     A network of few particles settles soonest.
     """
-    later = jnp.ceil(SLIDE_STEPS * jnp.mean(weights > 0)).astype(int) + PATIENCE
-    return jnp.where(used < SLIDING, jnp.where(used < EARLY, SLIDE_STEPS, jnp.minimum(later, SLIDE_STEPS)), 0)
+    later = xp.minimum(xp.ceil(SLIDE_STEPS * xp.mean(weights > 0)) + PATIENCE, SLIDE_STEPS)
+    return xp.where(used < SLIDING, xp.where(used < EARLY, SLIDE_STEPS, later), 0).astype(np.int32)
+
+
+@kernel
+def _envelope(objective: Composite, theta: Array, weights: Array, last: Any) -> tuple[Array, Array] | None:
+    """If the loss may have kinks, the dual and the softness that follow the `last`."""
+    z = objective.outputs(theta, weights)
+    first: Any = objective.outer.envelope(z)
+    return first if last is None else (objective.enveloped(*last).outer.slopes(z), first[1])
 
 
 def _scheduled(plain: Tiled, least_lengths: Array, budget: Array, now: Progress) -> Round:
     """A loss that may have kinks is replaced by its envelope, whose dual moves for as long as the particles do."""
-    objective, at, used = plain.objective, now.at, now.gradients / budget
-    steps, is_spent, envelope = _slide_steps(at.weights, used), used >= SETTLING, now.memory
-    if envelope is not None:
-        z = objective.outputs(at.points, at.weights)
-        moved = objective.enveloped(*envelope).outer.slopes(z), objective.envelope(z)[1]
-        envelope = select((steps > 0) & (now.rounds > 0), moved, envelope)
-    program = Tiled(objective if envelope is None else objective.enveloped(*envelope))
-    program.slide_steps, program.reach, program.least_lengths = (
-        steps,
-        jnp.where(is_spent, jnp.inf, WIDEST),
-        least_lengths,
-    )
-    program.searches = jnp.maximum((1 - SETTLING) * budget / (NUM_STEPS * MOST_STARTS), FEWEST_SEARCHES)
-    if envelope is None:
+    xp, program, used = plain.xp, copy.copy(plain), now.gradients / budget
+    program.slide_steps, is_spent = _slide_steps(xp, now.at.weights, used), used >= SETTLING
+    program.reach, program.least_lengths = xp.where(is_spent, np.inf, WIDEST).astype(used.dtype), least_lengths
+    program.searches = xp.maximum((1 - SETTLING) * budget / (NUM_STEPS * MOST_STARTS), FEWEST_SEARCHES)
+    if now.memory is None:
         return Round(program, now, is_spent)
-    at, true = program.iterate(*at[:3]), objective.energy(at.points, at.weights)
+    moved = plain.objective.call(_envelope, *now.at[:2], now.memory)
+    envelope = either(xp, (program.slide_steps > 0) & (now.rounds > 0), moved, now.memory)
+    program.objective = plain.objective.with_parts(envelope=envelope)
+    at, true = program.iterate(*now.at[:3]), plain.iterate(*now.at[:3]).energy
     has_met = (now.rounds > 0) & (true - at.energy <= NEGLIGIBLE * rounding(true))
     return Round(program, now._replace(at=at, memory=envelope), is_spent, has_met)
 
 
-def _best(program: Any, at: Iterate, count: int, key: Any, budget: Any) -> _Best:
+def _in_tiles(program: Tiled, at: Iterate, count: int, key: Any, budget: Any) -> tuple[Progress, Array | None]:
+    """With the dual of the loss's envelope, if it has one."""
+    call, lengths = program.objective.call, column_lengths(program.space, *at[:2])
+    kinked = call(_envelope, *at[:2], None) if program.objective.offers.dual else None
+    start = first_progress(program, at)._replace(memory=kinked and (kinked[0], 0 * kinked[1]))
+    plan = functools.partial(_scheduled, program, lengths, budget)
+    end = solved(program.xp, plan, start, count, key, lambda at: NEGLIGIBLE * program.search_tolerance(at))
+    return end, end.memory and call(_envelope, *end.at[:2], end.memory)[0]
+
+
+def _best(program: Program, at: Iterate, count: int, key: Any, budget: Any) -> _Best:
     """Improve the network, and then search afresh: only those last searches give the bound."""
-    start, dual = first_progress(program, at), None
-    if isinstance(program, Dense):
-        goal, plan = program.least_tolerance, lambda now: Round(program, now, now.gradients >= budget)
+    if program.xp is not np or isinstance(program, Tiled):  # their arrays can't grow
+        at = at._replace(**dict(zip(("points", "weights"), program.padded(at, count), strict=True)))
+    if isinstance(program, Tiled):
+        end, dual = _in_tiles(program, at, count, key, budget)
     else:
-        objective, lengths = program.objective, column_lengths(program.space, *at[:2])
-        kinked = objective.envelope(objective.measure(*at[:2])[1])
-        start = start._replace(memory=kinked and (kinked[0], 0 * kinked[1]))
-        goal, plan = (
-            lambda at: NEGLIGIBLE * program.search_tolerance(at),
-            functools.partial(_scheduled, program, lengths, budget),
-        )
-    end = solved(program.xp, plan, start, count, key, goal)
-    if end.memory is not None:
-        dual = objective.enveloped(*end.memory).outer.slopes(objective.outputs(*end.at[:2]))
+        start, plan = first_progress(program, at), lambda now: Round(program, now, now.gradients >= budget)
+        end, dual = solved(program.xp, plan, start, count, key, program.least_tolerance), None
     theta, weights = program.padded(end.at, count)
     return _Best(theta, weights, end.at.multipliers, dual, end.bound, end.is_concave)
 
 
 @compiled
 def _best_traced(particles: PyTree, weights: Array, problem: Statement, own: Any, key: Array, budget: Array) -> _Best:
-    count, is_dense = _capacity(problem, particles), suits_newton(problem, particles, aims=False)
-    program: Program = Dense(jnp, problem, one_of(particles)) if is_dense else Tiled(objective_of(problem, particles))
-    at = iterate_of(program, particles, weights, own)
-    at = at._replace(**dict(zip(("points", "weights"), program.padded(at, count), strict=True)))
-    return _best(program, at, count, key_for(raw_seed(key), Purpose.RESTART), budget)
+    program = traced_program(problem, particles, aims=False, starts=MOST_STARTS)
+    at, key = iterate_of(program, particles, weights, own), key_for(raw_seed(key), Purpose.RESTART)
+    return _best(program, at, _capacity(problem, particles), key, budget)
 
 
 @compiled

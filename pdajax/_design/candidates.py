@@ -12,7 +12,7 @@ from jax.tree_util import Partial, register_dataclass
 from pdajax._base.arrays import Array
 from pdajax._base.checks import check_rows, prepare_weights
 from pdajax._base.tables import columns_of
-from pdajax._base.trees import STATIC, PyTree, length, take
+from pdajax._base.trees import STATIC, PyTree, length, row_size, take
 from pdajax._design.factors import Factors, in_float64
 from pdajax._design.formula import LINKS, NAMED, linear_model
 from pdajax._design.model import FAMILIES, Linearised, ResponseModel, with_its_derivative
@@ -47,6 +47,13 @@ class Candidate(NamedTuple):
     as_given: ResponseModel
     chances: np.ndarray
     shaped: Callable[[PyTree], PyTree]
+
+    @property
+    def estimated_parameters(self) -> tuple[np.ndarray, np.ndarray]:
+        """Their places among all that is estimated, which may hold variances too; and among the parameters."""
+        estimated = np.asarray(self.model.estimated)
+        places = np.flatnonzero(estimated < row_size(self.model.draws))
+        return places, estimated[places]
 
 
 @register_dataclass

@@ -205,10 +205,10 @@ class Experiment(NamedTuple):
         errors = np.where((is_null * by_axis).sum(axis=2) > ESTIMABLE**2 * by_axis.sum(axis=2), np.inf, variances**0.5)
 
         def shaped(one: Candidate, errors: np.ndarray) -> PyTree:
-            draws, estimated = one.model.draws, one.model.estimated
-            every = np.zeros((len(errors), flatten(draws).shape[1] + max(estimated) + 1))
-            every[:, estimated] = errors[:, : len(estimated)]
-            found = unflatten(every[:, : flatten(draws).shape[1]], jax.tree.map(np.asarray, draws))
+            draws, (places, parameters) = jax.tree.map(np.asarray, one.model.draws), one.estimated_parameters
+            every = np.zeros((len(errors), flatten(draws).shape[1]))
+            every[:, parameters] = errors[:, places]
+            found = unflatten(every, draws)
             return one.shaped(found if self.problem.loss.has_prior else take(found, 0))
 
         if self.problem.loss.pooling is None:

@@ -65,8 +65,8 @@ def _combined(equation: Any, operands: list[Any], values: list[Any]) -> Array | 
     return -_margin(operands[0]) if name == "not" else None
 
 
-def _overall(where: Callable[[Array], Array], point: Array, shifts: Array | None) -> tuple[Array, Array]:
-    """Its margin, with these added to those of the comparisons; and those themselves."""
+def _overall(traced: Any, point: Array, shifts: Array | None) -> tuple[Array, Array]:
+    """The margin of a traced `where`, with these added to those of the comparisons; and those themselves."""
     found = [jnp.zeros(0)]
 
     def rule(equation: Any, operands: list[Any]) -> list[Any]:
@@ -83,17 +83,18 @@ def _overall(where: Callable[[Array], Array], point: Array, shifts: Array | None
         combined = _combined(equation, operands, values) if is_truth else None
         return results if combined is None else [Truth(results[0], combined)]
 
-    [truth] = interpret(jax.make_jaxpr(where)(point), [point], rule)
+    [truth] = interpret(traced, [point], rule)
     return _margin(truth), jnp.concatenate(found)
 
 
 def margins(where: Callable[[PyTree], Array], point: Array) -> Margins:
     """For a function of a vector."""
+    traced = jax.make_jaxpr(where)(point)
 
     def comparisons(point: Array) -> Array:
-        return _overall(where, point, None)[1]
+        return _overall(traced, point, None)[1]
 
-    values, by_shifts = comparisons(point), jax.jacfwd(functools.partial(_overall, where, point), has_aux=True)
+    values, by_shifts = comparisons(point), jax.jacfwd(functools.partial(_overall, traced, point), has_aux=True)
     signs = jnp.sign(by_shifts(jnp.zeros_like(values))[0])
     slopes, curvatures = (
         jnp.nan_to_num(f(comparisons)(point), posinf=0.0, neginf=0.0) for f in (jax.jacfwd, jax.hessian)

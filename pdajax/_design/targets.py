@@ -42,7 +42,9 @@ def of_function(of: Any, candidate: Candidate) -> np.ndarray:
         "function `of`", lambda p, of=of: of(candidate.shaped(p)), one_row(model.draws), of="parameters"
     )
     slopes = np.asarray(_derivatives(of, model.draws))
-    return np.pad(slopes, ((0, 0), (0, 0), (0, max(model.estimated) + 1)))[..., model.estimated]
+    wanted, (places, parameters) = np.zeros((*slopes.shape[:2], len(model.estimated))), candidate.estimated_parameters
+    wanted[..., places] = slopes[..., parameters]
+    return wanted
 
 
 def of_target_dose(effect: float, model: Any, draw: int, doses: PyTree, label: str) -> np.ndarray:

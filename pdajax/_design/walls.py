@@ -88,15 +88,17 @@ class Cut(Space):
         curvatures = hessians * (units * units.T) / sizes[:, : hessians.shape[1], None, None]
         return Faces(normals / sizes[..., None], distances, curvatures)
 
-    def _stopped_at_corners(self, theta: Array) -> Array:
-        """Inside the whole space. A point on one wall that has passed another goes back to where the two meet.
+    def _stopped_at_corners(self, theta: Array) -> tuple[Array, np.ndarray]:
+        """Points inside the whole space, and which are allowed.
 
-        The nearest point would lie on the second alone, and a descent would then pass the corner again and again.
+        A point on one wall that has passed another goes back to where the two meet. The nearest point would lie on
+        the second alone, and a descent would then pass the corner again and again.
         """
         inside = np.array(self.whole.inside(theta))
-        is_out = (np.abs(inside - theta) > TOUCHING * self.extents()).any(axis=1) | ~self.allows(inside)
+        is_allowed = np.array(self.allows(inside))
+        is_out = (np.abs(inside - theta) > TOUCHING * self.extents()).any(axis=1) | ~is_allowed
         if not len(rows := np.flatnonzero(is_out & np.isfinite(theta).all(axis=1))):
-            return inside
+            return inside, is_allowed
         normals, distances, _ = self.faces(inside[rows])
         beyond = self.tangent(inside[rows], theta[rows] - inside[rows]) / self.extents()
         distances = distances + (normals @ beyond[..., None])[..., 0]
@@ -107,12 +109,12 @@ class Cut(Space):
         move, _, exists = least_distance(normals / sizes[..., None] * (sizes > TOUCHING)[..., None], levels)
         ends = self.whole.inside(inside[rows] + (beyond + move) * self.extents())
         inside[rows] = by_row(np, exists & is_on.any(axis=1), ends, inside[rows])
-        return inside
+        is_allowed[rows] = self.allows(inside[rows])
+        return inside, is_allowed
 
     def nearest(self, theta: Array) -> tuple[Array, np.ndarray]:
         """Allowed points near these, by projections on the walls' tangents; and for which of them one was found."""
-        theta = self._stopped_at_corners(theta)
-        is_allowed = np.array(self.allows(theta))
+        theta, is_allowed = self._stopped_at_corners(theta)
         rows = np.flatnonzero(~is_allowed & np.isfinite(theta).all(axis=1))
         for _ in range(MOST_STEPS):
             if not len(rows):
@@ -135,7 +137,8 @@ class Cut(Space):
         """A point that is allowed is left as it is, as even a rounding could take it outside."""
         projected = self.whole.project(theta)
         is_same = (np.abs(projected - theta) <= INSIDE * self.extents()).all(axis=1)
-        return by_row(np, is_same & self.allows(theta), theta, self.inside(projected))
+        is_kept = is_same & self.allows(theta)
+        return np.array(theta) if is_kept.all() else by_row(np, is_kept, theta, self.inside(projected))
 
     def scatter(self, normal: Array, scale: Array | float) -> Array:
         return self.anchors[(len(self.anchors) * ndtr(normal[:, 0])).astype(int).clip(max=len(self.anchors) - 1)]

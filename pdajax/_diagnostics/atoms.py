@@ -12,11 +12,9 @@ from pdajax._base.compile import compiled, is_tracing
 from pdajax._base.trees import PyTree, length, unflatten, working_dtype
 from pdajax._diagnostics.energy import weighed
 from pdajax._diagnostics.ensemble import check_one_run, multipliers_of
-from pdajax._exchange.choice import host_program, iterate_of, on_host
+from pdajax._exchange.choice import host_program, iterate_of, running, traced_program
 from pdajax._exchange.merging import distinct
 from pdajax._exchange.program import Program
-from pdajax._exchange.tiled import Tiled
-from pdajax._objectives.prepare import objective_of
 from pdajax._objectives.statement import Statement
 
 ROUNDINGS = 64  # of the energy, by which joining two particles may change it
@@ -57,10 +55,10 @@ def atoms(problem: Statement, solution: Any) -> Atoms:
     masses = np.full(count := length(particles), 1 / count) if weights is None else weights
     given: tuple[Any, ...] = particles, masses, multipliers_of(solution, problem)
     if program := host_program(stated, problem, particles, aims=True):
-        with on_host(program.is_wide):
+        with running(program):
             theta, weights = _distinct(program, *jax.device_get(given))
     else:
-        theta, weights = jax.device_get(_distinct_in_tiles(problem, *given))
+        theta, weights = jax.device_get(_distinct_on_devices(problem, *given))
     kept, dtype = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)], working_dtype(particles)
     found = jax.tree.map(lambda new, old: new.astype(old.dtype), unflatten(theta[kept], particles), particles)
     return jax.device_put(Atoms(particles=found, weights=weights[kept].astype(dtype)))
@@ -73,5 +71,7 @@ def _distinct(program: Program, particles: PyTree, weights: Array, multipliers: 
 
 
 @compiled
-def _distinct_in_tiles(problem: Statement, particles: PyTree, weights: Array, multipliers: Any) -> tuple[Array, Array]:
-    return _distinct(Tiled(objective_of(problem, particles)), particles, weights, multipliers)
+def _distinct_on_devices(
+    problem: Statement, particles: PyTree, weights: Array, multipliers: Any
+) -> tuple[Array, Array]:
+    return _distinct(traced_program(problem, particles, aims=True), particles, weights, multipliers)

@@ -9,19 +9,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from pdajax._base.arrays import Array, fori_loop
+from pdajax._base.arrays import Array, in_batches
 from pdajax._base.random import normal_like, subkey
 from pdajax._base.trees import rounding
 from pdajax._diagnostics.descents import Cloud
-from pdajax._diagnostics.sample import kernel
-from pdajax._exchange.listing import listed, rechosen
-from pdajax._exchange.program import values_of
-from pdajax._objectives.objective import Objective, Potential
+from pdajax._exchange.region import region_of
+from pdajax._exchange.search import descend_and_choose
+from pdajax._objectives.evaluator import kernel
+from pdajax._objectives.objective import Objective
 
-SCOUTS, SCOUT_STEPS = 32, 16
+SCOUTS = 32
 OCTAVES = 12  # above the particles' spread, that the scouts' spreads cover. Half of them are in the first three
-FIRST_STEP = 0.2  # of a scout's distance
-FASTER, SLOWER = 1.4, 0.5  # Rprop's factors, a little bolder than usual for so few steps
 OFFERS = 3.0 ** -np.arange(1, 6)  # shares of all the mass
 
 
@@ -35,37 +33,15 @@ def _energies(objective: Objective, points: Array, weightings: Array) -> Array:
     return jax.vmap(functools.partial(objective.energy, points))(weightings)
 
 
-def _descend(cloud: Cloud, potential: Potential, scouts: Array, steps: Array) -> tuple[Array, Array]:
-    """The lowest point that each scout meets, and `V` there.
-
-    Rprop (Riedmiller and Braun, 1993) heeds only the gradient's signs, so it crosses flat ground and has no units.
-    """
-    xp, space = cloud.xp, cloud.space
-
-    def advance(_: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        at, moves, best, lowest = carry
-        value, gradient = potential(at)
-        downhill = -xp.sign(xp.nan_to_num(space.downhill(at, gradient)))
-        moves = xp.where(moves * downhill < 0, -SLOWER * moves, FASTER * moves)
-        is_lower = value < lowest
-        best, lowest = xp.where(is_lower[:, None], at, best), xp.where(is_lower, value, lowest)
-        return space.project(at + ~space.discrete[None] * moves), moves, best, lowest
-
-    return fori_loop(xp, SCOUT_STEPS, advance, (scouts, steps, scouts, xp.full_like(scouts[:, 0], np.inf)))[2:]
-
-
 def _lowest_scout(cloud: Cloud, theta: Array, key: Array) -> Array:
     """Scouts are spread as the particles are, but wider. So neither the origin nor a far wall matters to them."""
     xp, space, outputs = cloud.xp, cloud.space, cloud.guide.field(theta, cloud.masses)[0].outputs
     spreads = cloud.size * np.exp2(OCTAVES * np.linspace(0, 1, SCOUTS) ** 2).astype(theta.dtype)[:, None]
     scouts = space.project(cloud.centre + spreads * normal_like(key, spreads))
-    potential = functools.partial(cloud.guide.call, _potential, theta, cloud.masses, outputs)
-    if space.choices:  # half of them are particles, each with its best change
-        changed = rechosen(space, values_of(potential), xp.resize(theta, scouts.shape), subkey(key, 0))
-        others = listed(space, values_of(potential), scouts[1::2], subkey(key, 1)).repeat(2, 0)
-        scouts = xp.where((np.arange(SCOUTS) % 2 == 0)[:, None], changed, others)
-    scouts, values = _descend(cloud, potential, scouts, FIRST_STEP * spreads)
-    return scouts[values.argmin()]
+    call = functools.partial(cloud.guide.call, _potential, theta, cloud.masses, outputs)
+    potential = functools.partial(in_batches, xp, call, size=SCOUTS)
+    ends = descend_and_choose(potential, region_of(space, spreads), scouts, subkey(key, 0))
+    return ends.points[ends.values.argmin()]
 
 
 def gain_by_births(cloud: Cloud, quenched: Array, key: Array) -> Array:

@@ -5,17 +5,20 @@ distribution, so none meets the constraints (Farkas). A solver that can't meet t
 The exchange method's multipliers are such a `d` themselves.
 """
 
+import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pdajax._base.arrays import Array, when
-from pdajax._diagnostics.sample import Subsample, kernel, verdict_key
+from pdajax._base.arrays import Array, in_batches, when
+from pdajax._diagnostics.sample import Subsample, verdict_key
 from pdajax._exchange.region import column_lengths, region_of
 from pdajax._exchange.rounds import CARRIED
 from pdajax._exchange.search import MOST_STARTS, search
 from pdajax._exchange.stiffness import stiffest, stiffness
+from pdajax._objectives.evaluator import kernel
 from pdajax._objectives.lagrangian import Constraints, Means, Multipliers
 from pdajax._objectives.objective import Objective
 
@@ -52,14 +55,19 @@ def _missed(
 
 
 @kernel
-def _lowest_along(objective: Objective, theta: Array, masses: Array, way: Array, mean: Array) -> Array:
-    """The least `d·(c(θ) − E c)` that a search finds."""
-    linear, space = Constraints(objective).under(lambda other: way @ (other - mean)), objective.space
-    region, carried = (
-        region_of(space, column_lengths(space, theta, masses)),
-        jnp.resize(theta, (CARRIED, theta.shape[1])),
-    )
-    return search(linear, region, theta, masses, carried, MOST_STARTS, verdict_key(jnp, 5)).excess.min()
+def _along(objective: Objective, way: Array, mean: Array, points: Array) -> tuple[Array, Array]:
+    """`d·(c(θ) − E c)`, and its gradient."""
+    constraints = Constraints(objective)
+    values, back = jax.vjp(lambda at: (constraints.at(at) - mean[None]) @ way, objective.space.off_walls(points))
+    return values, objective.space.tangent(points, back(jnp.ones_like(values))[0])
+
+
+def _lowest_along(sample: Subsample, theta: Array, masses: Array, way: Array, mean: Array) -> Array:
+    """The least that a search finds."""
+    xp, region = sample.xp, region_of(sample.space, column_lengths(sample.space, theta, masses))
+    potential = functools.partial(in_batches, xp, functools.partial(sample.call, _along, way, mean), size=MOST_STARTS)
+    carried = xp.resize(theta, (CARRIED, theta.shape[1]))
+    return search(potential, region, theta, masses, carried, MOST_STARTS, verdict_key(xp, 5)).values.min()
 
 
 def feasibility(
@@ -77,7 +85,7 @@ def feasibility(
 
     def blamed(_: Array) -> Array:
         way = judged.values if is_weighed else rho @ means.miss
-        missed, lowest = way @ means.miss, sample.call(_lowest_along, theta, masses, way, means.mean)
+        missed, lowest = way @ means.miss, _lowest_along(sample, theta, masses, way, means.mean)
         is_impossible = (missed + lowest > CLEAR * missed + xp.abs(way) @ means.rounding) & (lowest < np.inf)
         parts = way**2 / xp.diag(rho)
         return is_impossible & (parts > MINOR * parts.max())

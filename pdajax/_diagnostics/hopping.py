@@ -15,7 +15,8 @@ from jax.scipy.special import log_ndtr, xlogy
 
 from pdajax._base.random import normal_like
 from pdajax._diagnostics.heat import by_chance
-from pdajax._diagnostics.sample import kernel, verdict_key
+from pdajax._diagnostics.sample import verdict_key
+from pdajax._objectives.evaluator import kernel
 from pdajax._objectives.objective import Objective
 
 PARTS = np.r_[0, 4.0 ** -np.arange(5)]  # α

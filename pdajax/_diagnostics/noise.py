@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdajax._base.trees import row_sums
-from pdajax._diagnostics.sample import kernel
 from pdajax._objectives.composite import Composite
+from pdajax._objectives.evaluator import kernel
 
 CHANCE = 10  # a chi-squared variable passes ten times its mean less than twice in a thousand
 PROBED = 64  # particles, and

@@ -16,7 +16,7 @@ from jax.scipy.special import xlogy
 
 from pdajax._base.trees import row_dots
 from pdajax._diagnostics.descents import ENTROPY_PRICE, ROUNDINGS
-from pdajax._diagnostics.sample import kernel
+from pdajax._objectives.evaluator import kernel
 from pdajax._objectives.objective import Objective
 
 GROUPS = 12  # each costs one energy. With more wells than this, only some are compared

@@ -1,52 +1,24 @@
-"""The objective as the status sees it: on at most a few thousand rows, and through a handful of kernels.
+"""The objective as the status sees it: on at most a few thousand rows, and a few hundred particles."""
 
-Outside `jit` each kernel is one compiled program, which compiles when it is first needed, and gives NumPy's arrays.
-Traced, it is called as it is. So the status has one source, which takes its namespace `xp` from here.
-"""
-
-import copy
-import functools
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
 
 from pdajax._base.arrays import Array
-from pdajax._base.compile import KernelCalls, compiled
 from pdajax._base.random import Purpose, fixed_key
 from pdajax._base.trees import PyTree, device_count
-from pdajax._geometry.space import Space
-from pdajax._objectives.lagrangian import Multipliers, lagrangian
-from pdajax._objectives.objective import Field, Objective
+from pdajax._objectives.evaluator import Evaluator, kernel
+from pdajax._objectives.objective import Objective
 from pdajax._objectives.rows import Rows
+from pdajax._objectives.scale import scale_of
 from pdajax._solvers.state import State
 
 MOST_ROWS = 6000  # Beyond this, one sample of half as many guides the descents, and another judges them.
 FEW = 256  # particles, which give a mean to within a sixteenth of its spread
 EXTREME = 8  # of the highest, and of the lowest, stand only for themselves: one stray particle can hold much energy
-
-
-class Parts(NamedTuple):
-    """An objective, as the argument of a compiled program."""
-
-    problem: Any
-    like: PyTree
-    rows: Rows | None = None
-    shifts: Array | None = None  # of the predictions
-    multipliers: Multipliers | None = None
-
-    def objective(self) -> Objective:
-        objective = self.problem._objective(self.like)
-        objective = objective if self.rows is None else objective.over(self.rows)
-        return lagrangian(objective if self.shifts is None else objective.shifted(self.shifts), self.multipliers)
-
-
-def kernel(function: Callable[..., Any]) -> compiled:
-    """From a function of an objective and some arrays, one that `Subsample.call` takes."""
-    return compiled(functools.wraps(function)(lambda parts, *arguments: function(parts.objective(), *arguments)))
 
 
 def verdict_key(xp: Any, draw: int) -> Any:
@@ -55,18 +27,8 @@ def verdict_key(xp: Any, draw: int) -> Any:
 
 
 @kernel
-def _field(objective: Objective, theta: Array, weights: Array | None) -> tuple[Field, Array]:
-    return objective.field(theta, weights), objective.penalties(theta)
-
-
-@kernel
-def _measure(objective: Objective, theta: Array, weights: Array | None) -> tuple[Array, Any]:
-    return objective.measure(theta, weights)
-
-
-@kernel
 def _scale(objective: Objective, theta: Array, outputs: Any, weights: Array | None) -> Array:
-    return objective.scale(theta, outputs, weights)
+    return scale_of(objective, theta, outputs, weights)
 
 
 @kernel
@@ -75,39 +37,15 @@ def _drawn(objective: Any, key: Array) -> tuple[Rows, Array | None]:
     return sample.data, sample.rows
 
 
-class Subsample:
-    """It has an `Objective`'s constants, in the namespace `xp`.
-
+class Subsample(Evaluator):
+    """
     Attributes:
         rows: Where its examples stand in the data: an array, `...` for all of them, or `None` in a stream.
     """
 
     def __init__(self, xp: Any, problem: Any, like: PyTree) -> None:
-        self.xp, self.offers, self.free_mass = xp, problem._offers, getattr(problem, "free_mass", False)
-        self.lambda1, self.lambda2, *geometry = self.fetched((problem.lambda1, problem.lambda2, problem.domain, like))
-        self.space, self.rows = Space(*geometry), ...
-        self.heat = self.space.dimension * self.lambda2 / 2
-        self.call = KernelCalls(xp, Parts(problem, like))
-
-    @property
-    def parts(self) -> Parts:
-        return self.call.first[0]
-
-    def fetched(self, tree: PyTree) -> PyTree:
-        """In its namespace, and with no derivative."""
-        return jax.device_get(tree) if self.xp is np else lax.stop_gradient(tree)
-
-    def with_parts(self, **parts: Any) -> "Subsample":
-        other = copy.copy(self)
-        other.call = KernelCalls(self.xp, self.parts._replace(**parts))
-        return other
-
-    def field(self, theta: Array, weights: Array | None = None) -> tuple[Field, Array]:
-        """With `r` at each particle."""
-        return self.call(_field, theta, weights)
-
-    def measure(self, theta: Array, weights: Array | None = None) -> tuple[Array, Any]:
-        return self.call(_measure, theta, weights)
+        super().__init__(xp, problem, like)
+        self.rows, self.heat = ..., self.space.dimension * self.lambda2 / 2
 
     def scale(self, theta: Array, outputs: Any, weights: Array | None) -> Array:
         return self.call(_scale, theta, outputs, weights)

@@ -22,7 +22,8 @@ from pdajax._diagnostics.heat import beyond_heat, by_chance, gain_by_spreading
 from pdajax._diagnostics.hopping import gain_by_hopping
 from pdajax._diagnostics.noise import particle_noise
 from pdajax._diagnostics.regroup import gain_by_regrouping
-from pdajax._diagnostics.sample import Subsample, kernel, samples_of, thinned, verdict_key
+from pdajax._diagnostics.sample import Subsample, samples_of, thinned, verdict_key
+from pdajax._objectives.evaluator import kernel
 from pdajax._objectives.lagrangian import apart
 from pdajax._objectives.objective import Objective
 from pdajax._objectives.statement import Statement

@@ -24,7 +24,7 @@ from pdajax._diagnostics.status import as_state
 from pdajax._objectives.objective import mean_over
 from pdajax._objectives.prepare import objective_of, prepare, with_own_functions
 from pdajax._objectives.statement import Statement
-from pdajax._solvers.solver import Solver, start, take_step, with_rows
+from pdajax._solvers.solver import Solver, first_state, start, take_step, with_rows
 from pdajax._solvers.state import State
 
 
@@ -40,7 +40,7 @@ class Ours:
     def init(self, given: Any, stated: Statement, problem: Statement, particles: PyTree, key: Array) -> Any:
         """What is prepared already isn't checked again, unless a subclass has its own `init`."""
         if getattr(given.init, "__func__", None) is Solver.init:
-            return self.solver._first_state(problem, particles, key)
+            return first_state(self.solver, problem, particles, key)
         return given.init(with_own_functions(problem, stated, particles), particles, key=key)
 
     def on_host(self, stated: Statement, problem: Statement, particles: PyTree) -> Callable[[State], "Ours"] | None:

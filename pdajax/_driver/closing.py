@@ -28,7 +28,7 @@ def is_closed(state: State, problem: Statement, gap: Array) -> Array:
 
 @compiled
 def _is_concave(state: State, problem: Statement) -> Array:
-    return is_concave(objective_of(problem, state.particles), flatten(state.particles), state.memory.weights)
+    return is_concave(problem, state.particles, flatten(state.particles), state.memory.weights)
 
 
 def why_open(state: State, problem: Statement, gap: Array) -> str:

@@ -17,9 +17,10 @@ from pdajax._base.arrays import Array, like_jax, namespace, when
 from pdajax._base.compile import compiled, suits_host
 from pdajax._base.status import Status, is_frozen
 from pdajax._base.trees import flatten
-from pdajax._diagnostics.sample import MOST_ROWS, Subsample, kernel, samples_of
+from pdajax._diagnostics.sample import MOST_ROWS, Subsample, samples_of
 from pdajax._diagnostics.status import TOLERANCE, Diagnosis, assess
 from pdajax._objectives.composite import Composite
+from pdajax._objectives.evaluator import kernel
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.augmented.warm_up import allowed_noise
 from pdajax._solvers.state import STRETCHES, State

@@ -18,7 +18,7 @@ from pdajax._objectives.forms import shapes
 from pdajax._objectives.prepare import objective_of, offers_of
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.carried import TransformState, carried, unpacked
-from pdajax._solvers.solver import Solver, marked
+from pdajax._solvers.solver import Solver, as_pytree, marked
 from pdajax._solvers.state import State
 
 NEEDS_BATCH = (
@@ -60,7 +60,7 @@ def transform(
         raise ValueError("accumulate joins minibatches, so it needs batches=True.")
     first, form = problem, in_one_form(solver)
     if batches and isinstance(form, Solver):
-        solver = form = form._as_pytree()._for_batches()
+        solver = form = as_pytree(form)._for_batches()
 
     def adopted(problem: Statement, params: PyTree) -> tuple[Any, PyTree, Ours | Theirs]:
         offers = offers_of(problem)

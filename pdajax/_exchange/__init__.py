@@ -4,5 +4,6 @@ Each round searches for the minima of the first variation `V`, weighs them toget
 those. Moves only propose: the weighing and the energy judge. By convexity the lowest `V` also bounds the optimum, which
 is Frank and Wolfe's gap, and for designs Kiefer and Wolfowitz's equivalence theorem.
 
-A `Dense` program runs in NumPy around two compiled kernels, or traced. A `Tiled` one is always compiled whole.
+A `Dense` program holds the columns of its points, and a `Tiled` one only their Gram matrix. Outside `jit` both run in
+NumPy, around a few compiled kernels.
 """

@@ -43,11 +43,15 @@ def suits_newton(problem: Any, particles: PyTree, aims: bool) -> bool:
     return not traits.has_opaque_loop and not (is_network and traits.has_branches)
 
 
-def traced_program(objective: Any, *, aims: bool) -> Program:
-    if suits_newton(objective.problem, objective.like, aims):
-        return Dense(jnp, objective.problem, one_of(objective.like))
-    starts = MOST_STARTS if aims else min(max(length(objective.like), FEWEST_STARTS), MOST_STARTS)
-    return Tiled(objective, starts, ends_weighed=aims)
+def _tiled(xp: Any, problem: Any, particles: PyTree, aims: bool, starts: int | None) -> Tiled:
+    starts = starts or (MOST_STARTS if aims else min(max(length(particles), FEWEST_STARTS), MOST_STARTS))
+    return Tiled(xp, problem, particles, starts, ends_weighed=aims)
+
+
+def traced_program(problem: Any, particles: PyTree, *, aims: bool, starts: int | None = None) -> Program:
+    if suits_newton(problem, particles, aims):
+        return Dense(jnp, problem, one_of(particles))
+    return _tiled(jnp, problem, particles, aims, starts)
 
 
 def widened(tree: PyTree) -> PyTree:
@@ -66,14 +70,23 @@ def on_host(x64: bool = True) -> Iterator[None]:
         yield
 
 
-def host_program(stated: Any, prepared: Any, particles: PyTree, *, aims: bool) -> Dense | None:
-    """If the problem is small, and neither traced nor sharded. Use it `on_host(program.is_wide)`.
+def running(program: Program) -> contextlib.AbstractContextManager[None]:
+    """For a host's program. A tiled one's kernels stay on the user's device."""
+    return on_host(program.space.dtype == np.float64) if isinstance(program, Dense) else like_jax()
 
-    It is in float64, as constraints such as those on θ and θ² may cancel every digit of a float32. But a point at the
-    brink of a jump must be one of the user's own floats, and a function may insist on those.
+
+def host_program(
+    stated: Any, prepared: Any, particles: PyTree, *, aims: bool, starts: int | None = None
+) -> Program | None:
+    """Unless the problem is traced or sharded. Use it `running`.
+
+    A dense one is in float64, as constraints such as those on θ and θ² may cancel every digit of a float32. But a
+    point at the brink of a jump must be one of the user's own floats, and a function may insist on those.
     """
-    if not suits_host((prepared, particles)) or not suits_newton(prepared, particles, aims):
+    if not suits_host((prepared, particles)):
         return None
+    if not suits_newton(prepared, particles, aims):
+        return _tiled(np, prepared, particles, aims, starts)
     problem, like = jax.device_get(prepared), one_of(particles)
     if working_dtype(like) != np.float64 and not traits_of(prepared, like).may_jump:
         with on_host(), contextlib.suppress(TypeError, ValueError):

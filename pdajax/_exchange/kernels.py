@@ -107,10 +107,9 @@ def _values(problem: Any, like: PyTree, points: Array, dual: Dual) -> tuple[Arra
 @compiled
 def _misfits(problem: Any, like: PyTree, points_and_rows: tuple[Array, Array]) -> Local:
     objective = composite_of(problem, like)
-    misfit: Any = objective.features.misfit()
 
     def of_row(row: PyTree, point: Array) -> tuple[Array, Array]:
-        return misfit(take(objective.shaped(objective.space.retracted(point[None])), 0), row), point[:0]
+        return -objective.features(take(objective.shaped(objective.space.retracted(point[None])), 0), row), point[:0]
 
     points, rows = points_and_rows
     each = jax.vmap(lambda point, row: _second_order(functools.partial(of_row, row), point))

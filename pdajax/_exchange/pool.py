@@ -34,8 +34,8 @@ class Pooled(Program):
     """For a prepared problem with a dual of its own, and a stack of one particle."""
 
     def __init__(self, xp: Any, problem: Any, like: PyTree) -> None:
-        super().__init__(xp, problem, Space(problem.domain, like))
-        self.kernels, self.is_mixture = Kernels(xp, problem, like), problem._offers.mixture
+        super().__init__(xp, problem.constraints, Space(problem.domain, like))
+        self.problem, self.kernels, self.is_mixture = problem, Kernels(xp, problem, like), problem._offers.mixture
         self.count = self.kernels.count
 
     def linear(self, columns: Array, units: Array | None) -> Array:

@@ -9,12 +9,11 @@ import numpy as np
 from pdajax._base.arrays import Array, lowest_rows
 from pdajax._geometry.space import Space
 from pdajax._objectives.lagrangian import ROUNDINGS
-from pdajax._objectives.objective import Potential
 
 Values = Callable[[Array], Array]  # of `V`, at some points
 
 
-def values_of(potential: Potential) -> Values:
+def values_of(potential: Callable[[Array], Any]) -> Values:
     return lambda points: potential(points)[0]
 
 
@@ -58,13 +57,12 @@ class Program(abc.ABC):
 
     searches: Any  # that must all find a gap closed
 
-    def __init__(self, xp: Any, problem: Any, space: Space) -> None:
-        self.xp, self.problem, self.space, self.eps = xp, problem, space, np.finfo(space.dtype).eps
+    def __init__(self, xp: Any, constraints: Any, space: Space) -> None:
+        self.xp, self.space, self.eps = xp, space, np.finfo(space.dtype).eps
         self.precision = self.eps  # of the floats that the result will be held in
-        self.is_wide = space.dtype == np.float64
-        none, each = np.zeros(0, space.dtype), problem.constraints
-        self.lower = xp.concatenate([none, *(xp.ravel(one.lower) for one in each)])
-        self.upper = xp.concatenate([none, *(xp.ravel(one.upper) for one in each)])
+        none = np.zeros(0, space.dtype)
+        self.lower = xp.concatenate([none, *(xp.ravel(one.lower) for one in constraints)])
+        self.upper = xp.concatenate([none, *(xp.ravel(one.upper) for one in constraints)])
 
     @abc.abstractmethod
     def iterate(self, points: Array, weights: Array, multipliers: Array) -> Iterate: ...

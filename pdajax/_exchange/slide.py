@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from pdajax._exchange.region import Region
+from pdajax._exchange.region import Region, region_of
 from pdajax._numerics.quasi_newton import Landscape, minimize
+from pdajax._objectives.evaluator import kernel
 from pdajax._objectives.objective import Objective
 
 MEMORY = 16
@@ -64,11 +65,12 @@ class Conic(NamedTuple):
         return Landscape(self._evaluate, metric, confine, pressed)
 
 
+@kernel
 def slide(
-    objective: Objective, region: Region, theta: Array, weights: Array, num_steps: Array | int
+    objective: Objective, lengths: Array, theta: Array, weights: Array, num_steps: Array
 ) -> tuple[Array, Array, Array]:
     """The particles, their masses, and the number of gradients taken. The energy never rises."""
-    conic = Conic(objective, region, weights.sum())
+    conic = Conic(objective, region_of(objective.space, lengths), weights.sum())
     x, energy, gradients = minimize(conic.landscape(), conic.point(theta, weights), num_steps, memory=MEMORY)
     moved, masses = conic.split(x)
     return (

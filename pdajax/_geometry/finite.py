@@ -1,5 +1,6 @@
 """A choice among a few values. Such a leaf has no gradient, and changes only by hops from one value to another."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -46,9 +47,13 @@ class Finite(Domain):
     def _values(self) -> Array:
         return self.values
 
+    @functools.cached_property
+    def _tree(self) -> KDTree:
+        return KDTree(self.values)
+
     def _project(self, theta: Array) -> Array:
         if namespace((theta, self)) is np and len(self.values) > MOST_COMPARED:
-            return self._chosen(KDTree(self.values).query(np.nan_to_num(theta), p=1)[1])
+            return self._chosen(self._tree.query(np.nan_to_num(theta), p=1)[1])
         return self._chosen(abs(theta[:, None] - self.values[None]).sum(axis=2).argmin(axis=1))
 
     def _chosen(self, rows: Array) -> Array:

@@ -1,17 +1,16 @@
 """Limited-memory BFGS (Nocedal, 1980), at one gradient a step.
 
 There is no line search: a step that fails is undone, and the next is shorter. So many problems can go in step.
-`Descent` is one step's rule, under any inner product and in NumPy or JAX, and `minimize` is a traced loop over it.
+`Descent` is one step's rule, under any inner product, and `minimize` is a loop over it. Both work in NumPy or JAX.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
-from pdajax._base.arrays import Array, namespace, scan
+from pdajax._base.arrays import Array, namespace, scan, while_loop
 from pdajax._base.trees import per_row, quotient, rounding, row_sums
 
 Dot = Callable[[Array, Array], Array]  # gives a number for each problem, which broadcasts against its arguments
@@ -64,7 +63,7 @@ class Descent(NamedTuple):
 
     def learn(self, trial: Place, change: Array, slope: Array, curvature: Array) -> tuple["Descent", Array]:
         """Move to `trial` if it is lower, and say how much. For the move there, `slope = s·g` and `curvature = s·y`."""
-        xp, at, eps = namespace(self), self.at, jnp.finfo(slope.dtype).eps
+        xp, at, eps = namespace(self), self.at, np.finfo(slope.dtype).eps
         # A fall too small for the values to show still shows in the mean of the two gradients.
         by_value, by_gradient = at.value - trial.value, -slope - curvature / 2
         fall = xp.clip(by_gradient, by_value - at.rounding, by_value + at.rounding)
@@ -102,13 +101,13 @@ def _dot(a: Array, b: Array) -> Array:
 
 
 def _proposal(landscape: Landscape, descent: Descent, stride: float) -> Array:
-    x, gradient = descent.at.position, descent.at.gradient
+    xp, x, gradient = namespace(descent), descent.at.position, descent.at.gradient
     loose, metric = ~landscape.pressed(x, gradient), landscape.metric(x)
     gradient = loose * gradient
-    blind = quotient(FIRST_MOVE, jnp.sqrt(_dot(gradient, metric * gradient)))
+    blind = quotient(FIRST_MOVE, xp.sqrt(_dot(gradient, metric * gradient)))
     step = descent.trust * loose * descent.newton_step(_dot, gradient, metric, blind)
-    room = stride * jnp.sqrt(quotient(1 + _dot(x, x / metric), _dot(step, step / metric)))
-    return landscape.confine(x + jnp.nan_to_num(jnp.minimum(room, 1) * step))
+    room = stride * xp.sqrt(quotient(1 + _dot(x, x / metric), _dot(step, step / metric)))
+    return landscape.confine(x + xp.nan_to_num(xp.minimum(room, 1) * step))
 
 
 def minimize(landscape: Landscape, x: Array, num_steps: Array | int, *, memory: int, stride: float = 1.0) -> Minima:
@@ -116,26 +115,27 @@ def minimize(landscape: Landscape, x: Array, num_steps: Array | int, *, memory: 
 
     No move is longer than `stride` times the distance from the origin, or the metric's unit, lest it jump over wells.
     """
+    xp = namespace(x)
 
     def advance(carry: tuple[Descent, Array, Array]) -> tuple[Descent, Array, Array]:
         (descent, idle, taken), at = carry, carry[0].at
-        x = jnp.where(taken == 0, at.position, _proposal(landscape, descent, stride))
+        x = xp.where(taken == 0, at.position, _proposal(landscape, descent, stride))
         value, gradient = landscape.evaluate(x)
         value, move = per_row(value, x), x - at.position
-        value = jnp.where(jnp.isfinite(_dot(gradient, gradient)), value, jnp.nan)
+        value = xp.where(xp.isfinite(_dot(gradient, gradient)), value, xp.nan)
         trial = Place(x, value, gradient, rounding(value))
-        change = jnp.where(landscape.pressed(x, gradient) & (move == 0), 0, gradient - at.gradient)
+        change = xp.where(landscape.pressed(x, gradient) & (move == 0), 0, gradient - at.gradient)
         new = descent.learn(trial, change, _dot(move, at.gradient), _dot(move, change))[0]
-        is_first = (at.value == jnp.inf) & jnp.isfinite(value)  # the first pass only evaluates the start
-        lowest = jax.tree.map(lambda first, later: jnp.where(is_first, first, later), trial, new.at)
+        is_first = (at.value == np.inf) & xp.isfinite(value)  # the first pass only evaluates the start
+        lowest = jax.tree.map(lambda first, later: xp.where(is_first, first, later), trial, new.at)
         # A step that went uphill was too long, however many have been, and tells nothing of what is left.
-        idle = jnp.where(value < at.value - trial.rounding, 0, idle + ~(value > at.value + OVERSHOT * trial.rounding))
-        return Descent(lowest, new.pairs, jnp.where(is_first, 1, new.trust)), idle, taken + 1
+        idle = xp.where(value < at.value - trial.rounding, 0, idle + ~(value > at.value + OVERSHOT * trial.rounding))
+        return Descent(lowest, new.pairs, xp.where(is_first, 1, new.trust)), idle, taken + 1
 
     def unfinished(carry: tuple[Descent, Array, Array]) -> Array:
-        return (carry[2] < jnp.maximum(num_steps, 1)) & (carry[1] < PATIENCE).any()
+        return (carry[2] < xp.maximum(num_steps, 1)) & (carry[1] < PATIENCE).any()
 
-    zero = per_row(jnp.zeros(len(x), x.dtype), x)
-    start = Descent.start(Place(x, zero + jnp.inf, jnp.zeros_like(x), zero), memory)
-    end, _, taken = lax.while_loop(unfinished, advance, (start, jnp.zeros_like(zero, int), jnp.asarray(0)))
+    zero = per_row(xp.zeros(len(x), x.dtype), x)
+    start = Descent.start(Place(x, zero + np.inf, xp.zeros_like(x), zero), memory)
+    end, _, taken = while_loop(xp, unfinished, advance, (start, xp.zeros_like(zero, int), np.int32(0)))
     return Minima(end.at.position, end.at.value.reshape(-1), taken)

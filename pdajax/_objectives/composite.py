@@ -13,7 +13,6 @@ import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import ndtr
 
 from pdajax._base.random import Purpose, fixed_key, normal_like
 from pdajax._base.trees import PyTree, length, per_row, take
@@ -21,6 +20,7 @@ from pdajax._objectives.features import Features, Shifted
 from pdajax._objectives.objective import Field, Objective, Potential
 from pdajax._objectives.outer import Outer
 from pdajax._objectives.rows import Rows, random_rows, rows_in_turn
+from pdajax._objectives.scale import cost_of_shrinking
 from pdajax._objectives.statement import Statement
 from pdajax._objectives.tiles import map_tiles, scan_tiles, sum_tiles
 
@@ -61,12 +61,11 @@ class Composite(Objective):
         return self if size is None or size >= self.count else self.take(random_rows(key, self.count, size))
 
     def in_turn(self, size: Any, k: Array, key: Array) -> Self:
+        """Batch `k` of a sequence, which `key` fixes, and which repeats examples as seldom as it can."""
         return self.take(rows_in_turn(key, self.count, size, k))
 
-    def sample(self, size: int, key: Array) -> Self:
-        return self.draw(size, key)
-
     def shifted(self, shifts: Array) -> Self:
+        """If it is additive, with these added to its predictions."""
         other = copy.copy(self)
         other.features, other.x = Shifted(self.features), (self.x, shifts)
         return other
@@ -126,10 +125,6 @@ class Composite(Objective):
         form = jnp.zeros((SPREAD, len(self.space.free)), self.space.dtype)
         return self.outputs(self.space.scatter(normal_like(fixed_key(jnp, Purpose.START), form), 1))
 
-    def minorant(self, theta: Array, weights: Array | None = None) -> tuple[Potential, Array]:
-        dual, below = self.outer.subgradient(self.outputs(theta, weights), self.spread_outputs)
-        return self.potential(dual), below
-
     def change_columns(self, points: Array, z: Array) -> Array:
         """The `changes` of a few points on every example, with the points on the last axis."""
 
@@ -151,31 +146,9 @@ class Composite(Objective):
 
     def risk_scale(self, theta: Array, outputs: Array, weights: Array | None = None) -> Array:
         slack = self.outer.slack(outputs)
-        return super().risk_scale(theta, outputs, weights) if slack is None else slack
-
-    def envelope(self, outputs: Array) -> tuple[Array, Array] | None:
-        return self.outer.envelope(outputs)
+        return cost_of_shrinking(self, theta, weights) if slack is None else slack
 
     def enveloped(self, dual: Array, softness: Array) -> Self:
         other = copy.copy(self)
         other.outer = self.outer.enveloped(dual, softness)
         return other
-
-    def largest_fall(self, promised: Array) -> Array:
-        return self.outer.largest_fall(promised, self.count, self.lambda1 != 0)
-
-    def row_misfits(self, theta: Array, weights: Array, count: int, key: Array) -> Potential | None:
-        """Each of the `count` points is drawn to one row. The rows that the particles explain worst are preferred."""
-        if (misfit := self.features.misfit()) is None:
-            return None
-        # Ranks are spread evenly in their logarithm, and pushed apart so that none is drawn twice.
-        offsets, places = ndtr(normal_like(key, jnp.zeros((count, 1), theta.dtype))[:, 0]), jnp.arange(count)
-        ranks = places + (max(self.count - count, 0) + 2) ** ((places + offsets) / count) - 1
-        worst_first = jnp.argsort(-self.outer.losses(self.outputs(theta, weights)))
-        rows = take(self.x, worst_first[ranks.astype(int) % self.count])
-
-        def potential(points: Array) -> tuple[Array, Array]:
-            value, back = jax.vjp(lambda at: jnp.asarray(jax.vmap(misfit)(self.shaped(at), rows), at.dtype), points)
-            return value, self.space.tangent(points, back(jnp.ones_like(value))[0])
-
-        return potential

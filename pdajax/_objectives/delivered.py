@@ -52,5 +52,5 @@ class Delivered(Streamed):
         return self.batch
 
     def halves(self) -> tuple[Composite, Composite]:
-        """A single row is both."""
+        """Two estimates with independent errors, each of twice the batch's variance. A single row is both."""
         return self.batch.take(slice(0, None, 2)), self.batch.take(slice(min(1, self.batch.count - 1), None, 2))

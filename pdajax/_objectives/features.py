@@ -47,10 +47,6 @@ class Features(abc.ABC):
         """How many examples fit in a tile with these particles, for sums over them or for their `changes`."""
         return tile_rows(self, particles, x)
 
-    def misfit(self) -> Pairwise | None:
-        """A function of a particle and an example that is least where the particle suits that example alone."""
-        return None
-
 
 class Factored(abc.ABC):
     """A neuron `readout(θ)·feature(θ, x)` with a scalar feature. Its sum over particles is a matrix product."""

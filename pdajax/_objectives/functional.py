@@ -12,6 +12,7 @@ from jax.tree_util import register_dataclass
 from pdajax._base.trees import PyTree, Scalar, working_dtype
 from pdajax._objectives.forms import scalar_function
 from pdajax._objectives.objective import Field, Objective
+from pdajax._objectives.scale import cost_of_shrinking
 from pdajax._objectives.statement import Offers, Statement, squared_norm
 
 
@@ -59,6 +60,9 @@ class Opaque(Objective):
         """Its `value` holds the regulariser's part of `V` alone."""
         risk, gradient = jax.value_and_grad(lambda theta: self.measure(theta, weights)[0])(theta)
         return Field(*self.regularized(theta, jnp.zeros_like(theta[:, 0]), len(theta) * gradient), risk, None)
+
+    def risk_scale(self, theta: Array, outputs: Any, weights: Array | None = None) -> Array:
+        return cost_of_shrinking(self, theta, weights)
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError(

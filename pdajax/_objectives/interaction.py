@@ -14,6 +14,7 @@ from pdajax._base.compile import compiled
 from pdajax._base.trees import STATIC, PyTree, Scalar, flatten, unflatten, working_dtype
 from pdajax._objectives.forms import one_row, scalar_function
 from pdajax._objectives.objective import Field, Objective, Potential, mean_over
+from pdajax._objectives.scale import cost_of_shrinking
 from pdajax._objectives.statement import Offers, Statement, squared_norm
 from pdajax._objectives.tiles import Pairwise, map_points, on_pairs, sum_tiles, tile_rows
 
@@ -169,4 +170,4 @@ class Interacting(Objective):
     def risk_scale(self, theta: Array, outputs: Any, weights: Array | None = None) -> Array:
         if weights is None:
             theta = theta[:: -(-len(theta) // FEW)]
-        return super().risk_scale(theta, outputs, weights)
+        return cost_of_shrinking(self, theta, weights)

@@ -137,7 +137,7 @@ def _sum(one: Potential, other: Potential, points: Array) -> tuple[Array, Array]
 class Lagrangian(Objective):
     """Its outputs pair the objective's own with the constraints' means."""
 
-    def __init__(self, plain: Objective, multipliers: Multipliers) -> None:
+    def __init__(self, plain: Any, multipliers: Multipliers) -> None:
         vars(self).update(vars(plain))
         self.plain, self.multipliers, constraints = plain, multipliers, Constraints(plain)
         self.added = constraints.under(functools.partial(constraints.penalty, multipliers))
@@ -162,10 +162,6 @@ class Lagrangian(Objective):
         own, added = (part.first_variation(theta, weights, known) for part, known in parts)
         return functools.partial(_sum, own, added)
 
-    def minorant(self, theta: Array, weights: Array | None = None) -> tuple[Potential, Array]:
-        own, below = self.plain.minorant(theta, weights)
-        return functools.partial(_sum, own, self.added.first_variation(theta, weights)), below
-
     def second_variation(self, points: Array, outputs: Any) -> Array:
         return self.plain.second_variation(points, outputs[0]) + self.added.second_variation(points, outputs[1])
 
@@ -178,16 +174,6 @@ class Lagrangian(Objective):
     def halves(self) -> tuple[Objective, Objective]:
         one, other = self.plain.halves()
         return Lagrangian(one, self.multipliers), Lagrangian(other, self.multipliers)
-
-    def largest_fall(self, promised: Array) -> Array:
-        """The tangent's, unless that is no bound."""
-        return jnp.maximum(self.plain.largest_fall(promised), promised)
-
-    def cancelled(self, points: Array) -> Array:
-        return self.plain.cancelled(points)
-
-    def row_misfits(self, theta: Array, weights: Array, count: int, key: Array) -> Potential | None:
-        return self.plain.row_misfits(theta, weights, count, key)
 
     def is_singular(self, theta: Array) -> Array:
         return self.plain.is_singular(theta)

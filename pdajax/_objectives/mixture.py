@@ -131,10 +131,6 @@ class LogDensity(Features):
         by_log = -shares[None] * jnp.exp(jnp.minimum(exponent, LARGEST_EXPONENT))
         return (-bounded_exp(exponent) @ shares, flatten(back(by_log)[0])), z
 
-    def misfit(self) -> Pairwise:
-        """Away from the rows a mixture's `V` is flat to within rounding, and in many dimensions that is everywhere."""
-        return lambda theta, x: -self(theta, x)
-
 
 class NegativeLog(Outer):
     def losses(self, z: Array) -> Array:

@@ -12,7 +12,7 @@ from jax.tree_util import Partial, register_dataclass
 
 from pdajax._base.checks import check_count, validating
 from pdajax._base.limits import NUMBERS
-from pdajax._base.random import Purpose, fixed_key
+from pdajax._base.random import Purpose, fixed_key, subkey
 from pdajax._base.traced import is_fixed, traced
 from pdajax._base.trees import STATIC, PyTree, length, unwrap, working_dtype, wrap_callables
 from pdajax._objectives.composite import Composite
@@ -117,6 +117,9 @@ class Streamed(Objective):
     def draw(self, size: int | None, key: Array) -> Composite:
         return self.over(Rows(*self.problem.data.sample(key, size or self.problem.data.batch_size)))
 
+    def in_turn(self, size: int | None, k: Array, key: Array) -> Composite:
+        return self.draw(size, subkey(key, k))
+
     def sample(self, size: int, key: Array) -> Composite:
         stream = self.problem.data
         keys = jax.random.split(key, -(-size // stream.batch_size))
@@ -126,4 +129,4 @@ class Streamed(Objective):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise ValueError("This needs finite data: replace the Stream by a large sample from it.")
 
-    measure = field = first_variation = second_variation = _refuse
+    measure = field = first_variation = second_variation = risk_scale = _refuse

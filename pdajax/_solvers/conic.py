@@ -14,7 +14,7 @@ from jax.tree_util import register_dataclass
 from pdajax._base.arrays import when, while_loop
 from pdajax._base.random import Purpose, key_for, subkey
 from pdajax._base.trees import PyTree, flatten, rounding, select
-from pdajax._exchange.choice import host_program, iterate_of, on_host, traced_program
+from pdajax._exchange.choice import host_program, iterate_of, running, traced_program
 from pdajax._exchange.dense import Dense
 from pdajax._exchange.merging import distinct
 from pdajax._exchange.program import Program
@@ -109,14 +109,14 @@ class ConicDescent(Solver):
         def ahead(state: State) -> Solver:
             state, goal = jax.device_get((state, self._goal))
             key = np.random.default_rng([*state.seed, int(state.step)])
-            with on_host(program.is_wide):
+            with running(program):
                 outcome = _round(program, state, key, None if goal is None else goal.astype(program.space.dtype))
                 return Taken(outcome=jax.tree.map(functools.partial(np.asarray, dtype=state.offset.dtype), outcome))
 
         return ahead
 
     def _outcome(self, objective: Objective, state: State) -> Outcome:
-        program = traced_program(objective, aims=self._goal is not None)
+        program = traced_program(objective.problem, objective.like, aims=self._goal is not None)
         return _round(program, state, key_for(state.seed, Purpose.SAMPLER, state.step), self._goal)
 
     def _advance(self, objective: Any, state: State) -> State:
@@ -128,7 +128,7 @@ class ConicDescent(Solver):
             memory=ConicMemory(new.weights, new.carried),
             multipliers=multipliers and multipliers._replace(values=new.multipliers),
         )
-        state = self._measured(objective, state)
+        state = self._examples(objective).measured(state)
         energy = state.energy(objective)
         gap = jnp.maximum(new.gap, jnp.abs(energy - new.bound) + rounding(energy))
         info = {

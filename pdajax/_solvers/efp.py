@@ -16,9 +16,10 @@ from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import run
 from pdajax._samplers.sampler import Sampler, as_schedule, at_step, checked_sampler
 from pdajax._samplers.target import start_chain
+from pdajax._solvers.examples import dual_weight
 from pdajax._solvers.memories import EFPMemory
 from pdajax._solvers.offset import FRICTION, measure_offset
-from pdajax._solvers.solver import Solver, after_move, dual_weight, require_dual, with_acceptance
+from pdajax._solvers.solver import Solver, after_move, require_dual, with_acceptance
 from pdajax._solvers.state import State
 from pdajax._solvers.targets import gibbs_target
 
@@ -58,7 +59,7 @@ class EFP(Solver):
             target = target._replace(friction=FRICTION)
         moved = run(self.sampler, target, theta, state.chain, t, key_for(state.seed, Purpose.SAMPLER, t))
         state = replace(state, dual=dual, memory=EFPMemory(u, mass))
-        return self._measured(objective, after_move(objective, state, moved))
+        return self._examples(objective).measured(after_move(objective, state, moved))
 
     def _start(self, objective: Composite, state: State) -> State:
         theta = flatten(state.particles)

@@ -5,7 +5,6 @@ help, as it lands on a particle.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,8 +15,9 @@ from pdajax._base.compile import compiled
 from pdajax._base.random import Purpose, key_for, normal_like, subkey
 from pdajax._base.trees import PyTree, flatten, only_if
 from pdajax._exchange.region import column_lengths, region_of
-from pdajax._exchange.search import fit_rows
-from pdajax._objectives.prepare import objective_of
+from pdajax._exchange.rows import fit_rows
+from pdajax._objectives.evaluator import Evaluator
+from pdajax._objectives.prepare import composite_of, objective_of
 from pdajax._objectives.statement import Statement
 from pdajax._solvers.state import State
 
@@ -37,11 +37,13 @@ def may_be_hopeless(problem: Statement, state: State) -> bool:
 @compiled
 def with_births(state: State, problem: Statement) -> State:
     """With every second particle at one row's best point, if the rows would gain that much."""
-    objective, theta = objective_of(lax.stop_gradient(problem), state.particles), flatten(state.particles)
-    fixed, masses = lax.stop_gradient(theta), jnp.full_like(theta[:, 0], 1 / len(theta))
+    problem, particles = lax.stop_gradient((problem, state.particles))
+    objective, theta = composite_of(problem, particles), flatten(state.particles)
+    fixed, masses = flatten(particles), jnp.full_like(theta[:, 0], 1 / len(theta))
     key = key_for(state.seed, Purpose.RESTART)
-    misfits: Any = objective.sample(ROWS, subkey(key, 0)).row_misfits(fixed, masses, len(theta), key)
-    births = fit_rows(misfits, region_of(objective.space, column_lengths(objective.space, fixed, masses)), fixed)
+    sample = Evaluator(jnp, problem, particles).with_parts(rows=objective.draw(ROWS, subkey(key, 0)).data)
+    region = region_of(objective.space, column_lengths(objective.space, fixed, masses))
+    births = fit_rows(sample, region, fixed, masses, fixed, normal_like(key, fixed[:, :1])[:, 0])
     is_hopeless: Array = state.info["risk"] - jnp.maximum(births.values, 0) > HOPELESS
     is_born = is_hopeless & (jnp.arange(len(theta)) % 2 == 0)
     return replace(state, particles=objective.particles(jnp.where(is_born[:, None], births.points, theta)))

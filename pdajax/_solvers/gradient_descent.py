@@ -33,12 +33,13 @@ class GradientDescent(Solver):
         wrap_callables(self, "step_size")
 
     def _advance(self, objective: Objective, state: State) -> State:
+        examples = self._examples(objective)
         theta, space = flatten(state.particles), objective.space
         step = at_step(self.step_size, state.step, theta.dtype)
-        gradient = self._batch(objective, state.seed, state.step).field(theta).gradient
+        gradient = examples.batch(state.seed, state.step).field(theta).gradient
         particles = objective.particles(space.project(theta - step * space.downhill(theta, gradient)))
         info = state.info | {"step_size": step, "grad_evals": state.info["grad_evals"] + 1}
-        return self._measured(objective, replace(self._track_dual(objective, state), particles=particles, info=info))
+        return examples.measured(replace(examples.track_dual(state), particles=particles, info=info))
 
     def _start(self, objective: Objective, state: State) -> State:
         if objective.space.choices:

@@ -61,8 +61,9 @@ class MFLD(Solver):
         wrap_callables(self, "anneal")
 
     def _advance(self, objective: Objective, state: State) -> State:
+        examples = self._examples(objective)
         t, theta, state = state.step, flatten(state.particles), annealed(state, self.anneal, state.step)
-        temperature, scale = objective.lambda2 * state.record.anneal, self._scale(objective, state)
+        temperature, scale = objective.lambda2 * state.record.anneal, examples.scale(state)
         if (multipliers := state.multipliers) is not None:
             multipliers = stiffened(objective, theta, multipliers, temperature, scale, state.chain.curvature, t)
         tilted = lagrangian(objective, multipliers)
@@ -71,28 +72,28 @@ class MFLD(Solver):
             theta = hop_together(tilted, theta, temperature, self.batch_size, self.sampler.num_steps, t, key)
         target = mean_field_target(tilted, theta, temperature, state.chain.curvature, self.batch_size, BUDGET * scale)
         moved = run(self.sampler, target, theta, state.chain, t, key_for(state.seed, Purpose.SAMPLER, t))
-        state = self._track_dual(objective, state)
+        state = examples.track_dual(state)
         if self.birth_death:
             moved = self._jumped(tilted, state, moved._replace(theta=undifferentiated(moved.theta)), target)
         if multipliers is not None:
             damping = self.sampler._pace(target, theta, moved.step_size).damping * self.sampler.num_steps
             state = replace(state, multipliers=followed(objective, moved.theta, multipliers, damping, t))
         seen = None if moved.last is None or target.subsampled or tilted is not objective else moved.last.extra
-        return self._measured(objective, after_move(objective, state, moved), seen and (seen.risk, seen.outputs))
+        return examples.measured(after_move(objective, state, moved), seen and (seen.risk, seen.outputs))
 
     def _jumped(self, objective: Any, state: State, moved: Moved, target: Target) -> Moved:
         """The averaged dual must agree with `V`, which a passing oscillation may have tilted."""
-        theta, exact = moved.theta, self._predicts_all(objective)
+        theta, examples = moved.theta, self._examples(objective)
         batch, other = (
             objective.halves()
             if objective.offers.one_batch
-            else (self._batch(objective, state.seed, state.step + ahead) for ahead in (0, 1))
+            else (examples.batch(state.seed, state.step + ahead) for ahead in (0, 1))
         )
-        if exact and moved.last is not None:
+        if examples.predicts_all and moved.last is not None:
             now, evals = moved.last.extra, 0
         else:
             now, evals = batch.field(theta), 1
-        if not exact:
+        if not examples.predicts_all:
             second_opinion = other.first_variation(theta)
             test = JumpTest(second_opinion, now.outputs, BATCH_ERRORS * jnp.std(second_opinion(theta)[0] - now.value))
         else:
@@ -112,9 +113,6 @@ class MFLD(Solver):
     def _advice(self, offers: Offers) -> Advice:
         start_hot = [(Status.NOT_MIXED, "So does an anneal schedule that starts hot.")]
         return super()._advice(offers) + start_hot * (not offers.first_variation)
-
-    def _batch_size(self) -> int | None:
-        return self.batch_size
 
     def _check_objective(self, offers: Offers, name: str) -> None:
         super()._check_objective(offers, name)

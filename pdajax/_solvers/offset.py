@@ -18,11 +18,17 @@ POWER_ITERATIONS = 10
 FRICTION = 10.0  # over √μ. The averaging and the particles' inertia make an oscillator, which this calms
 
 
+def prior_draws(objective: Objective, normal: Array) -> Array:
+    """From standard normal draws: the default regulariser's Gaussian on free columns, and uniform elsewhere."""
+    space = objective.space
+    return space.scatter(normal, jnp.sqrt(objective.lambda2 / (2 * objective.lambda1)) if space.free.any() else 1)
+
+
 def _draws(objective: Objective, theta: Array, key: Array) -> Array:
     """From the prior, if it is known. Otherwise the particles stand for it."""
     if not objective.has_gaussian_prior:
         return theta[:: -(-len(theta) // DRAWS)]
-    return objective.prior_draws(normal_like(key, jnp.zeros((DRAWS, theta.shape[1]), theta.dtype)))
+    return prior_draws(objective, normal_like(key, jnp.zeros((DRAWS, theta.shape[1]), theta.dtype)))
 
 
 def measure_offset(objective: Objective, theta: Array, batch_size: int | None, key: Array) -> Array:

@@ -37,9 +37,10 @@ from pdajax._samplers.run import Moved, repeat, run
 from pdajax._samplers.sampler import Sampler, as_schedule, checked_sampler
 from pdajax._samplers.target import Target, start_chain
 from pdajax._solvers.birth_death import JumpTest, birth_death, infinite_under_grad, undifferentiated
+from pdajax._solvers.examples import Examples, dual_weight
 from pdajax._solvers.memories import PDAMemory
-from pdajax._solvers.offset import FRICTION, measure_offset
-from pdajax._solvers.solver import BUDGET, Advice, Solver, after_move, dual_weight, require_dual, with_acceptance
+from pdajax._solvers.offset import FRICTION, measure_offset, prior_draws
+from pdajax._solvers.solver import BUDGET, Advice, Solver, after_move, require_dual, with_acceptance
 from pdajax._solvers.state import State
 from pdajax._solvers.targets import gibbs_target, subsampled_gibbs_target
 
@@ -107,8 +108,9 @@ class PDA(Solver):
         wrap_callables(self, "repeats")
 
     def _advance(self, objective: Any, state: State) -> State:
+        examples = self._examples(objective)
         additions, s = self._additions(), state.step + state.offset
-        batch, slopes = self._slopes(objective, state)
+        batch, slopes = examples.slopes(state)
         state, seen, rows = _kept(state, batch) if self.history else (state, objective, batch.rows)
 
         dual = aim = seen.outer.average_in(state.dual, slopes, rows, dual_weight(s))
@@ -118,7 +120,7 @@ class PDA(Solver):
         if additions.rescue:
             moved = _rescued(seen, moved, state.outputs, state.step, is_wanted=self.rescue is not None)
 
-        new = self._measured(objective, after_move(objective, replace(state, dual=dual), moved))
+        new = examples.measured(after_move(objective, replace(state, dual=dual), moved))
         if not additions.lead:
             return new
         return replace(
@@ -142,7 +144,7 @@ class PDA(Solver):
         if self.inner_batch_size is None:
             target = gibbs_target(seen, dual, theta, c)
         else:
-            budget = BUDGET * self._scale(objective, state)
+            budget = BUDGET * self._examples(objective).scale(state)
             target = subsampled_gibbs_target(seen, dual, theta, c, self.inner_batch_size, budget)
         return target._replace(friction=FRICTION) if self._additions().calm else target
 
@@ -150,7 +152,7 @@ class PDA(Solver):
         t, theta, chain = state.step, flatten(state.particles), state.chain
         if self.restart:
             key = key_for(state.seed, Purpose.RESTART, t)
-            theta = seen.prior_draws(normal_beside(subkey(key, 0), theta))
+            theta = prior_draws(seen, normal_beside(subkey(key, 0), theta))
             chain = chain._replace(velocity=seen.space.tangent(theta, normal_beside(subkey(key, 1), theta)))
         key = key_for(state.seed, Purpose.SAMPLER, t)
         if self.repeats is None:
@@ -159,7 +161,7 @@ class PDA(Solver):
         return repeat(self.sampler, target, theta, chain, t, key, count, self.restart)
 
     def _start(self, objective: Objective, state: State) -> State:
-        theta, first, offset = flatten(state.particles), self._batch(objective, state.seed, 1), self.offset
+        theta, first, offset = flatten(state.particles), self._examples(objective).batch(state.seed, 1), self.offset
         chain = start_chain(objective.space, theta, 1.0, key_for(state.seed, Purpose.START))
         if offset is None:
             size = None if first.rows is ... else first.count
@@ -176,11 +178,9 @@ class PDA(Solver):
         failures = (Status.DIVERGED, Status.NOT_CONVERGED) if self.offset is not None else ()
         return advice + super()._advice(offers) + [(to, "Leave offset=None to have it measured.") for to in failures]
 
-    def _batch_size(self) -> int | None:
-        return self.batch_size
-
-    def _predicts_all(self, objective: Objective) -> bool:
-        return objective.offers.finite and None in (self.batch_size, self.inner_batch_size)
+    def _examples(self, objective: Objective) -> Examples:
+        is_one_whole = None in (self.batch_size, self.inner_batch_size)
+        return Examples(objective, self.batch_size, objective.offers.finite and is_one_whole)
 
     def _halt(self, state: State) -> Array:
         halt = super()._halt(state)

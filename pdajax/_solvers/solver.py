@@ -11,16 +11,16 @@ from jax import Array
 
 from pdajax._base.checks import check_key, validating
 from pdajax._base.compile import compiled, is_tracing
-from pdajax._base.random import Purpose, key_for, raw_seed
+from pdajax._base.random import raw_seed
 from pdajax._base.status import Status, is_frozen
 from pdajax._base.trees import PyTree, all_finite, changed_leaves, choose, flatten, working_dtype
-from pdajax._objectives.composite import Composite
-from pdajax._objectives.objective import Objective, mean_over
+from pdajax._objectives.objective import Objective
 from pdajax._objectives.prepare import composite_of, objective_of, offers_of, prepare
 from pdajax._objectives.statement import Offers, Statement
 from pdajax._objectives.stream import also_drawing
 from pdajax._samplers.run import Moved
 from pdajax._samplers.sampler import Sampler, at_step, checked_sampler
+from pdajax._solvers.examples import Examples
 from pdajax._solvers.first_births import may_be_hopeless, may_be_infinite, with_births, with_finite_energy
 from pdajax._solvers.multipliers import first_multipliers
 from pdajax._solvers.state import State, bare_state
@@ -43,7 +43,7 @@ class Solver(abc.ABC):
         check_key(key)
         with validating() as is_valid:
             problem, particles, solver = self._prepared(problem, particles)
-        return marked(solver._first_state(problem, particles, key), is_valid())
+        return marked(first_state(solver, problem, particles, key), is_valid())
 
     def step(self, problem: Statement, state: State) -> tuple[State, dict[str, Array]]:
         """Take one outer step. Returns the new state, and a dict that describes it."""
@@ -53,24 +53,13 @@ class Solver(abc.ABC):
         state = _compiled_step(state, prepared, solver)
         return state, solver._info(state)
 
-    def _first_state(self, problem: Statement, particles: PyTree, key: Array) -> State:
-        """`init`, once all three are prepared."""
-        with validating() as is_valid:
-            problem._check_first_draw(key)
-        state = start(particles, problem, self, key)
-        if self._weighs and may_be_infinite(state):
-            state = start(with_finite_energy(state, problem), problem, self, key)
-        if getattr(self, "birth_death", False) and may_be_hopeless(problem, state):
-            state = start(with_births(state, problem).particles, problem, self, key)
-        return marked(state, is_valid())
-
     @abc.abstractmethod
     def _checked(self, problem: Statement, dtype: Any) -> Self:
         """The solver with its numbers in one dtype, or an error that names a bad one."""
 
     @abc.abstractmethod
     def _advance(self, objective: Any, state: State) -> State:
-        """The outer rule for step `t = state.step`, counting from 1. It ends with `_measured`."""
+        """The outer rule for step `t = state.step`, counting from 1. It ends with `Examples.measured`."""
 
     def _start(self, objective: Any, state: State) -> State:
         """Add what this solver alone needs to a new state."""
@@ -115,55 +104,13 @@ class Solver(abc.ABC):
         """The status that forbids another step, or `OK`."""
         return jnp.where(is_frozen(state.status), state.status, jnp.int32(Status.OK))
 
-    def _batch_size(self) -> int | None:
-        return None
-
-    def _predicts_all(self, objective: Objective) -> bool:
-        """Whether a step can afford to predict on every example."""
-        return objective.offers.finite and self._batch_size() is None
-
-    def _batch(self, objective: Objective, seed: Array, t: Array | int) -> Any:
-        """The objective on step `t`'s batch."""
-        return objective.draw(self._batch_size(), key_for(seed, Purpose.BATCH, t))
-
-    def _predicted(self, objective: Objective, seed: Array, t: Array | int) -> Any:
-        """The objective on the examples that are predicted before step `t`: all of them, or else its batch."""
-        return objective if self._predicts_all(objective) else self._batch(objective, seed, t)
-
-    def _slopes(self, objective: Objective, state: State) -> tuple[Composite, Array]:
-        """This step's batch, and `ℓ′` on it."""
-        batch = self._batch(objective, state.seed, state.step)
-        return batch, batch.outer.slopes(state.outputs[batch.rows] if self._predicts_all(objective) else state.outputs)
-
-    def _track_dual(self, objective: Any, state: State) -> State:
-        """PDA's running mean of `ℓ′`, for solvers that don't move by it: the status and `certify` read it."""
-        if state.dual is None:
-            return state
-        batch, slopes = self._slopes(objective, state)
-        weight = dual_weight(state.step.astype(slopes.dtype))
-        return replace(state, dual=objective.outer.average_in(state.dual, slopes, batch.rows, weight))
-
-    def _scale(self, objective: Objective, state: State) -> Array:
-        """The size of the energy before this step."""
-        predicted = self._predicted(objective, state.seed, state.step)
-        return jax.lax.stop_gradient(predicted.scale(flatten(state.particles), state.outputs, state.weights))
-
-    def _measured(self, objective: Objective, state: State, known: tuple[Array, Any] | None = None) -> State:
-        """With the predictions and the trace's row for its particles. The risk and the outputs may be `known`."""
-        predicted, theta = self._predicted(objective, state.seed, state.step + 1), flatten(state.particles)
-        risk, outputs = known or predicted.measure(theta, state.weights)
-        info = {"risk": risk, "regularizer": mean_over(objective.penalties(theta), state.weights)}
-        if "residual" in state.info:
-            residual = predicted.outer.slopes(outputs) - state.dual[predicted.rows]
-            info["residual"] = predicted.outer.mean(residual**2) / 2
-        return replace(state, outputs=outputs, info=state.info | info)
-
-    def _first_measured(self, objective: Objective, state: State) -> State:
-        return self._measured(objective, state)
+    def _examples(self, objective: Objective) -> Examples:
+        size = getattr(self, "batch_size", None)
+        return Examples(objective, size, objective.offers.finite and size is None)
 
     def _refreshed(self, objective: Objective, state: State) -> State:
         """With the predictions and the risk worked out again, for a state that has none."""
-        return self._measured(objective, state)
+        return self._examples(objective).measured(state)
 
     def _aiming(self, offers: Offers, gap: Array) -> "Solver":
         """The solver for a run that is to stop at this duality gap."""
@@ -177,7 +124,7 @@ class Solver(abc.ABC):
         )
 
     def _prepared(self, problem: Statement, particles: PyTree) -> tuple[Any, PyTree, Self]:
-        plain = self._as_pytree()
+        plain = as_pytree(self)
         if getattr(problem, "free_mass", False) and not self._weighs:
             raise ValueError(f"{type(self).__name__} keeps every mass at 1/M: for free_mass, use ConicDescent().")
         plain._check_objective(offers_of(problem), type(problem).__name__)
@@ -189,21 +136,22 @@ class Solver(abc.ABC):
         if self._weighs:
             prepared._check_masses(particles, type(self).__name__)
         solver = plain._checked(prepared, working_dtype(particles))
-        if (size := solver._batch_size()) is not None:
+        if (size := getattr(solver, "batch_size", None)) is not None:
             prepared = also_drawing(prepared, problem, size)
         return prepared, particles, solver
 
     def _check_objective(self, offers: Offers, name: str) -> None:
         """Raise unless it can take this kind of objective."""
-        if self._batch_size() is not None and not offers.rows:
+        if getattr(self, "batch_size", None) is not None and not offers.rows:
             raise ValueError(f"batch_size draws examples, which this {name} doesn't have: leave it out.")
 
-    def _as_pytree(self) -> Any:
-        """A user's subclass is no pytree, so the methods that it inherits compile for the class that they came from."""
-        if not jax.tree_util.all_leaves([self]):
-            return self
-        ours: Any = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("pdajax."))
-        return ours(**{entry.name: getattr(self, entry.name) for entry in fields(ours)})
+
+def as_pytree(solver: Any) -> Any:
+    """A user's subclass is no pytree, so the methods that it inherits compile for the class that they came from."""
+    if not jax.tree_util.all_leaves([solver]):
+        return solver
+    ours: Any = next(kind for kind in type(solver).__mro__ if kind.__module__.startswith("pdajax."))
+    return ours(**{entry.name: getattr(solver, entry.name) for entry in fields(ours)})
 
 
 def require_dual(solver: Solver, offers: Offers, name: str, *, streams: bool = False) -> None:
@@ -229,17 +177,29 @@ def start(particles: PyTree, problem: Statement, solver: Solver, key: Array) -> 
         independent=solver._gibbs,
         multipliers=first_multipliers(objective),
     )
-    state = solver._first_measured(objective, state)
+    state = solver._refreshed(objective, state)
     if objective.offers.own_dual:
-        predicted = solver._predicted(objective, seed, 1)
+        predicted = solver._examples(objective).predicted(seed, 1)
         first = predicted.outer.first_dual(state.outputs)
         # Examples outside the first batch start from its mean.
         dual = jnp.broadcast_to(first.mean(axis=0), problem._dual_shape(particles)).at[predicted.rows].set(first)
         state = replace(state, dual=first if predicted.rows is ... else dual)
         if solver._gibbs:
             known = state.info["risk"], state.outputs
-            state = solver._measured(objective, replace(state, info=state.info | {"residual": zero}), known)
+            state = solver._examples(objective).measured(replace(state, info=state.info | {"residual": zero}), known)
     return solver._start(objective, state)
+
+
+def first_state(solver: Any, problem: Statement, particles: PyTree, key: Array) -> State:
+    """`init`, once all three are prepared."""
+    with validating() as is_valid:
+        problem._check_first_draw(key)
+    state = start(particles, problem, solver, key)
+    if solver._weighs and may_be_infinite(state):
+        state = start(with_finite_energy(state, problem), problem, solver, key)
+    if getattr(solver, "birth_death", False) and may_be_hopeless(problem, state):
+        state = start(with_births(state, problem).particles, problem, solver, key)
+    return marked(state, is_valid())
 
 
 @compiled
@@ -247,7 +207,7 @@ def with_rows(state: State, problem: Statement, solver: Solver) -> State:
     """Undo `State.without_rows`, as nearly as the particles allow: at the optimum, the dual is their slopes."""
     objective = composite_of(problem, state.particles)
     z = objective.outputs(flatten(state.particles), state.weights)
-    outputs = z[solver._predicted(objective, state.seed, state.step + 1).rows]
+    outputs = z[solver._examples(objective).predicted(state.seed, state.step + 1).rows]
     return solver._remembering(replace(state, dual=objective.outer.slopes(z), outputs=outputs))
 
 
@@ -272,11 +232,6 @@ def marked(state: State, is_valid: Any) -> State:
     if is_valid is True:
         return state
     return replace(state, status=jnp.where(is_valid, state.status, jnp.int32(Status.INVALID)))
-
-
-def dual_weight(t: Array) -> Array:
-    """The share of step `t` in a mean that weights step `s` by `s`."""
-    return 2 / (t + 1)
 
 
 def after_move(objective: Objective, state: State, moved: Moved) -> State:

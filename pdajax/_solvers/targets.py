@@ -8,7 +8,6 @@ from jax import Array, lax
 
 from pdajax._base.trees import Scalar, row_sums
 from pdajax._objectives.composite import Composite
-from pdajax._objectives.objective import Objective
 from pdajax._samplers.target import Point, Target
 
 TICKETS = 4  # for an example of average |g|: the chances are then proportional to |g| to within a quarter of that
@@ -54,7 +53,7 @@ def subsampled_gibbs_target(
 
 
 def mean_field_target(
-    objective: Objective, theta: Array, temperature: Array, curvature: Array, batch_size: int | None, budget: Array
+    objective: Any, theta: Array, temperature: Array, curvature: Array, batch_size: int | None, budget: Array
 ) -> Target:
     """`V`, with a new batch for each gradient. A point's extra is its `Field`, without the gradient."""
     # It is 0 until the step rule has measured the curvature, so always under a step that the user gave.
@@ -63,7 +62,7 @@ def mean_field_target(
     def evaluate(theta: Array, key: Array, _: Any) -> Point:
         field = objective.draw(batch_size, key).smoothed_field(theta, thermal_move)
         energy = field.risk + objective.lambda1 * objective.penalties(theta).mean()
-        return Point(theta, energy, field.gradient, field._replace(gradient=None))  # type: ignore[arg-type]
+        return Point(theta, energy, field.gradient, field._replace(gradient=None))
 
     subsampled = batch_size is not None or not objective.offers.finite
     confinement = objective.confinement(theta)

@@ -80,7 +80,7 @@ def dual_of(
         energy=objective.energy(theta, weights),
         lengths=column_lengths(objective.space, theta, weights)[0],
         is_met=is_met,
-        is_concave=is_concave(objective, theta, weights),
+        is_concave=is_concave(problem, particles, theta, weights),
     )
 
 

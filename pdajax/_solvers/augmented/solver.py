@@ -42,6 +42,7 @@ from pdajax._solvers.augmented.warm_up import (
     updated,
 )
 from pdajax._solvers.birth_death import JumpTest, birth_death, pair_count, undifferentiated
+from pdajax._solvers.examples import Examples
 from pdajax._solvers.memories import AugmentedMemory, WarmUpMemory
 from pdajax._solvers.mfld import MFLD
 from pdajax._solvers.solver import BUDGET, Solver, after_move, annealed, one_move, require_dual
@@ -129,22 +130,21 @@ class AugmentedPDA(Solver):
         return is_possible and is_worthwhile and self.sampler.step_size is None
 
     def _watched(self, objective: Any, state: State) -> State:
-        """`_measured`, with the risk on one fixed sample. Predictions on all the examples wait for `Sampling`."""
+        """Measured, with the risk on one fixed sample. Predictions on all the examples wait for `Sampling`."""
+        examples = self._examples(objective)
         risk, z = objective.sample(WATCHED, key_for(state.seed, Purpose.VERDICT)).measure(flatten(state.particles))
-        if not self._predicts_all(objective):
-            z = self._batch(objective, state.seed, state.step + 1).outputs(flatten(state.particles))
+        if not examples.predicts_all:
+            z = examples.batch(state.seed, state.step + 1).outputs(flatten(state.particles))
         elif objective.problem._is_larger_than(WATCHED, objective.like):
             z = jnp.zeros((objective.count, *z.shape[1:]), z.dtype) if state.outputs is None else state.outputs
-        return self._measured(objective, state, (risk, z))
-
-    def _first_measured(self, objective: Objective, state: State) -> State:
-        return (self._watched if self._warms_up(objective) else self._measured)(objective, state)
+        return examples.measured(state, (risk, z))
 
     def _refreshed(self, objective: Objective, state: State) -> State:
+        measured = self._examples(objective).measured
         if not self._warms_up(objective):
-            return self._measured(objective, state)
+            return measured(state)
         state = self._watched(objective, state)
-        return only_if(~state.is_warming_up, functools.partial(self._measured, objective), state)
+        return state if state.chain is None else only_if(~state.is_warming_up, measured, state)
 
     def _for_batches(self) -> Self:
         return one_move(self)
@@ -156,16 +156,14 @@ class AugmentedPDA(Solver):
             chain = first_chain(objective, theta, chain, key_for(state.seed, Purpose.SAMPLER))
         if objective.offers.one_batch:
             return replace(state, chain=chain, memory=WarmUpMemory(state.offset, state.offset))
-        if not self._predicts_all(objective):
+        if not self._examples(objective).predicts_all:
             return replace(state, chain=chain)
         root = root_inertia(objective, theta, state.outputs, key_for(state.seed, Purpose.OFFSET))
         return replace(state, chain=chain, memory=AugmentedMemory(root))
 
-    def _batch_size(self) -> int | None:
-        return self.batch_size
-
-    def _predicts_all(self, objective: Any) -> bool:
-        return objective.offers.finite and (self.batch_size is None or self.batch_size >= objective.count)
+    def _examples(self, objective: Any) -> Examples:
+        is_whole = objective.offers.finite and (self.batch_size is None or self.batch_size >= objective.count)
+        return Examples(objective, self.batch_size, is_whole)
 
     def _check_objective(self, offers: Offers, name: str) -> None:
         require_dual(self, offers, name, streams=True)
@@ -199,8 +197,9 @@ class WarmUp(AugmentedPDA):
             state, scale = replace(state, memory=memory), memory.scale
         made = updated(objective, sample, theta, past, plan, scale, risk)
 
-        gradients: Any = count * (size / objective.count if self._predicts_all(objective) else 1)
-        state = state if self._predicts_all(objective) else self._track_dual(objective, state)
+        examples = self._examples(objective)
+        gradients: Any = count * (size / objective.count if examples.predicts_all else 1)
+        state = state if examples.predicts_all else examples.track_dual(state)
         moved = Moved(made.theta, state.chain, made.step, gradients, state.record.acceptance, jnp.bool_(False))
         new = self._watched(objective, after_move(objective, state, moved))
         before, after = state.energy(objective), new.energy(objective)
@@ -231,19 +230,21 @@ class Sampling(AugmentedPDA):
             z = objective.outputs(flatten(state.particles))
             return replace(state, outputs=z, dual=jnp.where(state.step > 1, objective.outer.slopes(z), state.dual))
 
-        return only_if(state.chain.curvature == 0, caught_up, state) if self._predicts_all(objective) else state
+        predicts_all = self._examples(objective).predicts_all
+        return only_if(state.chain.curvature == 0, caught_up, state) if predicts_all else state
 
     def _langevin_step(self, objective: Composite, state: State) -> State:
-        if not self._predicts_all(objective) or _is_plain(objective):
+        examples = self._examples(objective)
+        if not examples.predicts_all or _is_plain(objective):
             plain = MFLD(
                 sampler=self.sampler,
-                batch_size=None if self._predicts_all(objective) else self.batch_size,
+                batch_size=None if examples.predicts_all else self.batch_size,
                 birth_death=self.birth_death,
             )
             new = plain._advance(objective, state)
             return replace(new, record=new.record._replace(anneal=state.record.anneal))
         t, theta, root = state.step, flatten(state.particles), state.memory.root_inertia
-        budget = BUDGET * self._scale(objective, state)
+        budget = BUDGET * examples.scale(state)
         soften = self._softening(objective, state, budget)
         target = augmented_target(objective, theta, state.dual, state.outputs, soften, root, budget)
         moved = run(self.sampler, target, theta * root, state.chain, t, key_for(state.seed, Purpose.SAMPLER, t))
@@ -253,7 +254,7 @@ class Sampling(AugmentedPDA):
             found, moved = moved.last.extra, moved._replace(theta=undifferentiated(moved.theta))
             test = JumpTest(objective.potential(found.dual), found.outputs, relief=soften.__call__, budget=budget)
             moved = birth_death(objective, moved, found.heights, objective.lambda2, test, pair_count(theta), t)
-        return self._measured(objective, after_move(objective, state, moved))
+        return examples.measured(after_move(objective, state, moved))
 
     def _softening(self, objective: Composite, state: State, budget: Array) -> Softening:
         theta, z, key = flatten(state.particles), state.outputs, key_for(state.seed, Purpose.SKETCH, state.step)

@@ -20,6 +20,7 @@ from jax import Array, lax
 from pdajax._base.random import subkey
 from pdajax._base.trees import quotient, row_dots, select
 from pdajax._objectives.objective import Objective
+from pdajax._objectives.scale import scale_of
 from pdajax._samplers.target import Chain, start_chain
 from pdajax._solvers.augmented.whitening import times, whitening
 from pdajax._solvers.memories import WarmUpMemory
@@ -77,7 +78,7 @@ class Updates(NamedTuple):
 def gauge(sample: Objective, theta: Array) -> tuple[Array, Array]:
     """The scale and the risk."""
     risk, outputs = sample.measure(theta)
-    return lax.stop_gradient((sample.scale(theta, outputs), risk))
+    return lax.stop_gradient((scale_of(sample, theta, outputs), risk))
 
 
 def first_chain(objective: Objective, theta: Array, chain: Chain, key: Array) -> Chain:
