@@ -49,13 +49,14 @@ def _groups(theta: Array) -> Groups:
     return Groups(leaders, (jnp.arange(GROUPS)[:, None] == squares.argmin(axis=0)[None]).astype(theta.dtype))
 
 
-def _heights(objective: Objective, theta: Array, groups: Groups) -> Array:
-    """`V/M` at each leader, up to a constant: what the energy falls by if it is taken to one common place.
+def heights_by_removal(objective: Objective, theta: Array, rows: Array) -> Array:
+    """`V/M` at each of these particles, up to a constant: what the energy falls by if it is taken to one common place.
 
     It isn't simply left out, since a user's function may count on the number of particles.
     """
     aside = theta.mean(axis=0, keepdims=True) + JITTER * theta.std(axis=0, keepdims=True)
-    return lax.map(lambda leader: -_energy(objective, jnp.where(leader[:, None] > 0, aside, theta)), groups.leaders)
+    places = jnp.arange(len(theta))[:, None]
+    return lax.map(lambda row: -_energy(objective, jnp.where(places == row, aside, theta)), rows)
 
 
 def _landings(theta: Array, groups: Groups, bound_for: Array, spread_out: Array, normal: Array) -> Array:
@@ -83,7 +84,7 @@ def _journeys(groups: Groups, wanted: Array) -> tuple[Array, Array]:
 def gain_by_regrouping(objective: Objective, theta: Array, normal: Array) -> Array:
     """The most that tilting the groups' shares towards the low ones gains, less the entropy, for quenched particles."""
     groups, energy = _groups(theta), _energy(objective, theta)
-    shares, heights = groups.members.mean(axis=1), _heights(objective, theta, groups)
+    shares, heights = groups.members.mean(axis=1), heights_by_removal(objective, theta, groups.leaders.argmax(axis=1))
     heights = heights - shares @ heights
     standard = heights / jnp.sqrt(shares @ heights**2)
 

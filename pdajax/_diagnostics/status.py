@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pdajax._base.arrays import Array, branch, like_jax
+from pdajax._base.arrays import Array, branch, like_jax, when
 from pdajax._base.compile import compiled, suits_host
 from pdajax._base.named import register_with_status
 from pdajax._base.random import normal_like
@@ -23,6 +23,7 @@ from pdajax._diagnostics.hopping import gain_by_hopping
 from pdajax._diagnostics.noise import particle_noise
 from pdajax._diagnostics.regroup import gain_by_regrouping
 from pdajax._diagnostics.sample import Subsample, samples_of, thinned, verdict_key
+from pdajax._diagnostics.shape import gain_by_reshaping, has_shape
 from pdajax._objectives.evaluator import kernel
 from pdajax._objectives.lagrangian import apart
 from pdajax._objectives.objective import Objective
@@ -31,6 +32,7 @@ from pdajax._solvers.state import State, bare_state
 
 TOLERANCE = 0.05  # of the scale. A short descent finds only part of what is left, and a quarter is enough to see 20%.
 LEVEL_WELLS = 0.25  # of the heat: what reweighting gains at equilibrium. See `descents.ENTROPY_PRICE`.
+COLD = 0.01  # of the scale. With a lower λ₂, no shape costs enough entropy to matter
 MOST_NOISE = 0.25  # of the scale without it. A run that loses more than this to having few particles is no optimum.
 
 
@@ -131,6 +133,10 @@ def _by_descents(guide: Subsample, judge: Subsample, state: State, ceiling: floa
             explained, noise = judge.call(particle_noise, theta, *found.outputs, dual, normal)
             excused = xp.fmin(explained, excused)
     unsettled = xp.maximum(gain - excused, 0)
+    if weights is None and has_shape(judge.space, judge.parts.like):
+        may_tell = (unsettled + trapped <= TOLERANCE * scale) & (judge.lambda2 > COLD * scale)
+        by_shape = when(xp, may_tell, lambda _: judge.call(gain_by_reshaping, judge.space.project(theta)), zero)
+        unsettled = unsettled + xp.maximum(by_shape - gain - trapped, 0)
     if weights is not None:  # then the solver moves mass itself, and more steps will do it
         unsettled, trapped = unsettled + trapped, zero
     # A run at another temperature has been solving another problem, however well.
