@@ -39,7 +39,7 @@ def _spacings(places: Array, slopes: Array) -> tuple[Array, Array]:
     is_whole, windows = (windows[:, 0] >= 0) & (windows[:, -1] < len(places)), windows.clip(0, len(places) - 1)
     gaps = jnp.diff(places[windows], axis=1)
     spacings, steepest = gaps.sum(axis=1), jnp.abs(slopes)[windows].max(axis=1)
-    return spacings, is_whole & (steepest * spacings < STEEPEST) & (gaps.max(axis=1) < WIDEST_GAP * spacings)
+    return spacings, (steepest * spacings < STEEPEST) & (gaps.max(axis=1) < WIDEST_GAP * spacings) & is_whole
 
 
 def _opaque_heights(objective: Objective, theta: Array) -> Array:
