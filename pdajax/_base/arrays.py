@@ -63,11 +63,11 @@ def fori_loop(xp: Any, count: int, step: Callable[[Any, T], T], state: T) -> T:
 def scan(xp: Any, step: Callable[[T, Any], tuple[T, Any]], state: T, rows: PyTree, *, reverse: bool = False) -> Any:
     if xp is not np:
         return lax.scan(step, state, rows, reverse=reverse)
-    order, results = slice(None, None, -1 if reverse else 1), []
-    for index in range(length(rows))[order]:
-        state, result = step(state, take(rows, index))
+    order, results, (leaves, structure) = slice(None, None, -1 if reverse else 1), [], jax.tree.flatten(rows)
+    for row in zip(*(leaf[order] for leaf in leaves), strict=True):
+        state, result = step(state, structure.unflatten(row))
         results.append(result)
-    return state, jax.tree.map(lambda *each: np.stack(each), *results[order])
+    return state, jax.tree.map(lambda *each: np.array(each), *results[order])
 
 
 def branch(xp: Any, is_first: Any, first: Callable[[], T], second: Callable[[], T]) -> T:
@@ -117,7 +117,8 @@ def in_batches(xp: Any, call: Callable[[PyTree], PyTree], rows: PyTree, size: in
     """`call(rows)`. On the host it gets `size` rows at a time, so that it compiles for only one number of them."""
     if xp is not np:
         return call(rows)
-    count = length(rows)
+    if (count := length(rows)) == size:
+        return call(rows)
     rows = rows if count else jax.tree.map(lambda leaf: np.zeros((1, *leaf.shape[1:]), leaf.dtype), rows)
     parts = [call(take(rows, np.arange(first, first + size) % length(rows))) for first in range(0, length(rows), size)]
     return jax.tree.map(lambda *pieces: (np.concatenate(pieces) if pieces[1:] else pieces[0])[:count], *parts)

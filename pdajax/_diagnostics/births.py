@@ -1,5 +1,6 @@
-"""Wells that no particle has visited. Scouts roll down `V` from far and wide, and mass is offered to the lowest.
+"""Wells that no particle has visited.
 
+Scouts make the exchange method's descents of `V`, from far and wide, and mass is offered to the lowest.
 Each offer is a real distribution, so its fall in energy is real.
 """
 
@@ -18,7 +19,7 @@ from pdajax._exchange.search import descend_and_choose
 from pdajax._objectives.evaluator import kernel
 from pdajax._objectives.objective import Objective
 
-SCOUTS = 32
+SCOUTS, SCOUT_STEPS = 32, 12  # a scout need only get into a well, and not to its floor
 OCTAVES = 12  # above the particles' spread, that the scouts' spreads cover. Half of them are in the first three
 OFFERS = 3.0 ** -np.arange(1, 6)  # shares of all the mass
 
@@ -40,7 +41,7 @@ def _lowest_scout(cloud: Cloud, theta: Array, key: Array) -> Array:
     scouts = space.project(cloud.centre + spreads * normal_like(key, spreads))
     call = functools.partial(cloud.guide.call, _potential, theta, cloud.masses, outputs)
     potential = functools.partial(in_batches, xp, call, size=SCOUTS)
-    ends = descend_and_choose(potential, region_of(space, spreads), scouts, subkey(key, 0))
+    ends = descend_and_choose(potential, region_of(space, spreads), scouts, SCOUT_STEPS, subkey(key, 0))
     return ends.points[ends.values.argmin()]
 
 

@@ -35,14 +35,14 @@ def descend_each(potential: Potential, region: Region, starts: Array, num_steps:
     return ends._replace(points=project(ends.points))
 
 
-def descend_and_choose(potential: Potential, region: Region, starts: Array, key: Any) -> Minima:
+def descend_and_choose(potential: Potential, region: Region, starts: Array, num_steps: int, key: Any) -> Minima:
     """Finite leaves are listed before the descents. Then every other end chooses them anew, and descends again.
 
     The last few starts keep the leaves that they came with.
     """
     xp, space, places = namespace(starts), region.space, np.arange(len(starts))
     if not space.choices:
-        return descend_each(potential, region, starts, NUM_STEPS)
+        return descend_each(potential, region, starts, num_steps)
     others = listed(space, values_of(potential), starts[:-CARRIED], subkey(key, 0))
     starts = xp.concatenate([others, starts[-CARRIED:]])
 
@@ -50,7 +50,7 @@ def descend_and_choose(potential: Potential, region: Region, starts: Array, key:
         changes = (turn > 0) & ((places % 2 == 0) | (places == last.values.argmin()))  # the rest keep the births varied
         changed = rechosen(space, values_of(potential), last.points, subkey(key, 1))
         starts = xp.where(changes[:, None], changed, last.points)
-        ends = descend_each(potential, region, starts, NUM_STEPS if space.dimension else 1)
+        ends = descend_each(potential, region, starts, num_steps if space.dimension else 1)
         return ends._replace(gradients=last.gradients + ends.gradients)
 
     return fori_loop(xp, 2, descend, Minima(starts, 0 * starts[:, 0], np.int32(0)))
@@ -118,4 +118,4 @@ def search(
         wide, scales = _wide_starts(potential, region, theta, weights, len(starts[3::8]), subkey(key, 1))
         starts, lengths = with_rows(xp, starts, np.s_[3::8], wide), with_rows(xp, lengths, np.s_[3::8], scales)
     starts = with_rows(xp, starts, np.s_[-CARRIED:], carried)
-    return descend_and_choose(potential, region._replace(lengths=lengths), starts, subkey(key, 2))
+    return descend_and_choose(potential, region._replace(lengths=lengths), starts, NUM_STEPS, subkey(key, 2))

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from pdajax._base.arrays import Array, namespace, scan, while_loop
-from pdajax._base.trees import per_row, quotient, rounding, row_sums
+from pdajax._base.trees import per_row, quotient, rounding
 
 Dot = Callable[[Array, Array], Array]  # gives a number for each problem, which broadcasts against its arguments
 
@@ -97,7 +97,7 @@ class Minima(NamedTuple):
 
 
 def _dot(a: Array, b: Array) -> Array:
-    return per_row(row_sums(a * b), a)
+    return (a * b).sum(axis=tuple(range(1, a.ndim)), keepdims=True)
 
 
 def _proposal(landscape: Landscape, descent: Descent, stride: float) -> Array:
