@@ -161,3 +161,21 @@ def test_a_run_that_ends_in_its_warm_up_traces_no_langevin_move(monkeypatch):
     monkeypatch.setattr(pdajax.KineticLangevin, "_update", None)
     solution = pdajax.solve(replace(MANY, lambda2=1e-7), AugmentedPDA(), start(FEW, 24), num_steps=2, key=KEY)
     assert solution.state.is_warming_up and solution.trace["energy"][1] < solution.trace["energy"][0]
+
+
+def bump(theta, x):
+    return x * jnp.exp(-((theta - 5) ** 2))
+
+
+@may_end("NOT_MIXED")
+@pytest.mark.parametrize("birth_death", [True, False])
+def test_its_jumps_carry_particles_out_of_a_high_well_until_that_gains_nothing(birth_death):
+    """The risk is `(share − 1/4)²/2`, for the share of the particles on the bump. No force takes one there from 0."""
+    x = np.resize(np.float32([-1, 1]), 6000)
+    problem = pdajax.Problem(neuron=bump, loss=pdajax.losses.squared, data=(x, x / 4), lambda1=1e-4, lambda2=0.0)
+    first = np.float32(5 * (np.arange(64) < 6) + 0.01 * np.sin(np.arange(64)))
+    solution = pdajax.solve(problem, AugmentedPDA(birth_death=birth_death), first, num_steps=20, key=KEY)
+    on_bump = int(np.sum(solution.particles > 2.5))
+    assert solution.state.is_warming_up
+    assert (15 <= on_bump <= 17 and solution.status == Status.OK) if birth_death else on_bump == 6
+    assert np.all(np.diff(solution.trace["energy"]) < 0.02 * solution.trace["energy"][0])

@@ -65,7 +65,7 @@ def scan(xp: Any, step: Callable[[T, Any], tuple[T, Any]], state: T, rows: PyTre
         return lax.scan(step, state, rows, reverse=reverse)
     order, results, (leaves, structure) = slice(None, None, -1 if reverse else 1), [], jax.tree.flatten(rows)
     for row in zip(*(leaf[order] for leaf in leaves), strict=True):
-        state, result = step(state, structure.unflatten(row))
+        state, result = step(state, jax.tree.unflatten(structure, row))
         results.append(result)
     return state, jax.tree.map(lambda *each: np.array(each), *results[order])
 

@@ -31,7 +31,7 @@ LEARNT = 0.01  # of the scale. A network that gains less than this on a constant
 PATIENCE = 10_000  # and is given this many steps to leave it
 SLOWER = 1 / (2**0.5 - 1)  # what is left over the last fall, in a warm-up, whose excess falls only as 1/√t
 USUAL_UPDATES = 100  # in an outer step of a warm-up
-STALL = 0.04  # of the scale: how far above the optimum a warm-up can level off, as it has no birth–death
+STALL = 0.04  # of the scale: how far above the optimum a warm-up can level off, as it makes few jumps or none
 SLOW_START = 2 * STRETCHES  # steps. Before, the record holds those in which a warm-up has hardly begun to move
 FEW_PASSES = 25  # over the data. Until a warm-up has made these, whole passes are too dear to wait for
 

@@ -114,20 +114,27 @@ def costs(objective: Any, points: Array, test: JumpTest, count: int) -> Array:
     return jnp.maximum(against(jax.vmap(test.relief)(curved)), jolt)
 
 
+def after_jumps(
+    objective: Objective, pairs: Jumps, is_made: Array, theta: Array, velocity: Array
+) -> tuple[Array, Array]:
+    """The particles and their velocities. A copy takes its parent's."""
+    jumping = (pairs.dying * is_made[:, None]).T
+    jumped, born = jumping.any(axis=1, keepdims=True), jnp.split(pairs.points, 2)[1]
+    velocity = jnp.where(jumped, jumping @ objective.space.tangent(born, pairs.parents @ velocity), velocity)
+    return jnp.where(jumped, jumping @ born, theta), velocity
+
+
 def birth_death(
     objective: Objective, moved: Moved, heights: Array, temperature: Scalar, test: JumpTest, count: int, t: Array
 ) -> Moved:
     """Make up to `count` jumps: those whose fall in `V`, by both opinions, is more than heat and its cost.
 
-    `heights` are the first opinion of `V`, at each particle. A copy takes its parent's velocity.
+    `heights` are the first opinion of `V`, at each particle.
     """
-    theta, velocity = moved.theta, moved.chain.velocity
+    theta = moved.theta
     pairs = choose_pairs(objective, theta, heights, count, t)
     fall = jnp.minimum((pairs.dying - pairs.parents) @ heights, falls(test.second_opinion(pairs.points)[0]))
     gain = fall - costs(objective, pairs.points, test, len(theta)) - test.margin
     worthwhile = gain > temperature * objective.space.thermal_range(len(theta))
-    jumping = (pairs.dying * worthwhile[:, None]).T
-    jumped, born = jumping.any(axis=1, keepdims=True), jnp.split(pairs.points, 2)[1]
-    velocity = jnp.where(jumped, jumping @ objective.space.tangent(born, pairs.parents @ velocity), velocity)
-    theta = jnp.where(jumped, jumping @ born, theta)
+    theta, velocity = after_jumps(objective, pairs, worthwhile, theta, moved.chain.velocity)
     return moved._replace(theta=theta, chain=moved.chain._replace(velocity=velocity), last=None)

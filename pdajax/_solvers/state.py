@@ -21,7 +21,7 @@ class Record(NamedTuple):
 
     entropic: Array  # whether the solver heeds λ₂
     anneal: Array  # the multiple of λ₂ at which the last step ran
-    acceptance: Array  # the share of the last step's moves that were kept
+    acceptance: Array  # the share of the last step's moves that were kept. In a warm-up, 1 while its jumps go on
     energies: Array  # over the latest stretches, newest first, or 0 before `tolerance` has watched one
 
     def with_short_memory(self) -> "Record":

@@ -20,6 +20,7 @@ from pdajax._samplers.kinetic import KineticLangevin
 from pdajax._samplers.run import Moved, run
 from pdajax._samplers.sampler import Sampler, as_schedule, at_step, checked_sampler
 from pdajax._samplers.target import start_chain
+from pdajax._solvers.augmented.jumps import tested, with_jumps
 from pdajax._solvers.augmented.preconditioning import (
     BELOW_STIFFEST,
     Softening,
@@ -32,6 +33,7 @@ from pdajax._solvers.augmented.warm_up import (
     GAUGE,
     Averaging,
     Plan,
+    Updates,
     calmed,
     first_chain,
     gauge,
@@ -187,7 +189,7 @@ class WarmUp(AugmentedPDA):
 
     def _advance(self, objective: Any, state: State) -> State:
         (objective, state), is_single = self._heated(objective, state, state.step), objective.offers.one_batch
-        size = self.batch_size or (BATCH_SIZE if objective.offers.finite else None)
+        size: Any = self.batch_size or (BATCH_SIZE if objective.offers.finite else None)
         count = 1 if is_single else UPDATES_PER_MOVE * self.sampler.num_steps
         theta, plan = flatten(state.particles), Plan(state.step, count, size, key_for(state.seed, Purpose.RESTART))
         sample = objective.sample(GAUGE, subkey(plan.key, plan.t))
@@ -195,10 +197,20 @@ class WarmUp(AugmentedPDA):
         if is_single:
             memory = remembered(objective.batch, theta, past.offset, scale, state.memory, plan.t)
             state, scale = replace(state, memory=memory), memory.scale
-        made = updated(objective, sample, theta, past, plan, scale, risk)
+        # The particles' heights take a pass over the examples, which must cost less than the step itself.
+        may_jump = self.birth_death and objective.offers.finite and objective.count <= count * size
+        theta, offset, has_jumped = (
+            with_jumps(objective, state, plan, scale) if may_jump else (theta, past.offset, None)
+        )
+        made = updated(objective, sample, theta, past._replace(offset=offset), plan, scale, risk)
+        new = self._ended(objective, state, made, plan)
+        return new if has_jumped is None else tested(objective, state, new, plan, has_jumped)
 
+    def _ended(self, objective: Any, state: State, made: Updates, plan: Plan) -> State:
+        """With the updates kept if they were steady, and the chain for the next step."""
+        past, is_single = Averaging.stored_in(state.chain), objective.offers.one_batch
         examples = self._examples(objective)
-        gradients: Any = count * (size / objective.count if examples.predicts_all else 1)
+        gradients: Any = plan.moves * (plan.size / objective.count if examples.predicts_all else 1)
         state = state if examples.predicts_all else examples.track_dual(state)
         moved = Moved(made.theta, state.chain, made.step, gradients, state.record.acceptance, jnp.bool_(False))
         new = self._watched(objective, after_move(objective, state, moved))
