@@ -167,15 +167,17 @@ def bump(theta, x):
     return x * jnp.exp(-((theta - 5) ** 2))
 
 
-@may_end("NOT_MIXED")
 @pytest.mark.parametrize("birth_death", [True, False])
-def test_its_jumps_carry_particles_out_of_a_high_well_until_that_gains_nothing(birth_death):
-    """The risk is `(share − 1/4)²/2`, for the share of the particles on the bump. No force takes one there from 0."""
+def test_its_jumps_each_lower_the_energy_and_end_for_good_with_one_that_does_not(birth_death):
+    """The best share of the particles on the bump is 1/4. No force takes one there from 0."""
     x = np.resize(np.float32([-1, 1]), 6000)
     problem = pdajax.Problem(neuron=bump, loss=pdajax.losses.squared, data=(x, x / 4), lambda1=1e-4, lambda2=0.0)
-    first = np.float32(5 * (np.arange(64) < 6) + 0.01 * np.sin(np.arange(64)))
-    solution = pdajax.solve(problem, AugmentedPDA(birth_death=birth_death), first, num_steps=20, key=KEY)
-    on_bump = int(np.sum(solution.particles > 2.5))
-    assert solution.state.is_warming_up
-    assert (15 <= on_bump <= 17 and solution.status == Status.OK) if birth_death else on_bump == 6
-    assert np.all(np.diff(solution.trace["energy"]) < 0.02 * solution.trace["energy"][0])
+    solver, first = AugmentedPDA(birth_death=birth_death), 5 * (np.arange(64) < 6) + 0.01 * np.sin(np.arange(64))
+    states = [solver.init(problem, np.float32(first), key=KEY)]
+    for _ in range(24):
+        states.append(solver.step(problem, states[-1])[0])
+    arrivals = np.diff([np.sum(state.particles > 2.5) for state in states])
+    falls = -np.diff([pdajax.energy(problem, state.particles) for state in states])
+    goes_on = np.array([state.record.acceptance > 0 for state in states[1:]])
+    assert states[-1].is_warming_up and arrivals.any() == birth_death and goes_on[-1] != birth_death
+    assert np.all(falls[arrivals != 0] > 0) and not arrivals[~goes_on].any()
