@@ -102,8 +102,8 @@ def certify_energy(problem: Statement, solution: Any, *, key: Array, num_steps: 
     weights = equal_masses(particles, 0) if weights is None else weights
     own, count = multipliers_of(solution, problem), _capacity(problem, particles)
     budget = float(num_steps * min(max(length(particles), LEAST_UNIT), count))
-    program = host_program(stated, problem, particles, aims=False, starts=MOST_STARTS)
-    if program and not is_tracing((weights, own, key)):
+    is_concrete = not is_tracing((weights, own, key))
+    if is_concrete and (program := host_program(stated, problem, particles, aims=False, starts=MOST_STARTS)):
         given = jax.device_get((particles, weights, own))
         random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         with running(program):
@@ -180,8 +180,23 @@ def _scheduled(plain: Tiled, least_lengths: Array, budget: Array, now: Progress)
     return Round(program, now._replace(at=at, memory=envelope), is_spent, has_met)
 
 
+def _padded(program: Program, at: Iterate, count: int) -> Iterate:
+    """With room for births, as only a dense program's arrays can grow, and only on the host."""
+    points, weights = program.padded(at, count)
+    return at._replace(points=points, weights=weights)
+
+
+def _by_newton(program: Program, at: Iterate, count: int, key: Any, budget: Any) -> tuple[Progress, None]:
+    def plan(now: Progress) -> Round:
+        return Round(program, now, now.gradients >= budget)
+
+    start = first_progress(program, at if program.xp is np else _padded(program, at, count))
+    return solved(program.xp, plan, start, count, key, program.least_tolerance), None
+
+
 def _in_tiles(program: Tiled, at: Iterate, count: int, key: Any, budget: Any) -> tuple[Progress, Array | None]:
     """With the dual of the loss's envelope, if it has one."""
+    at = _padded(program, at, count)
     call, lengths = program.objective.call, column_lengths(program.space, *at[:2])
     kinked = call(_envelope, *at[:2], None) if program.objective.offers.dual else None
     start = first_progress(program, at)._replace(memory=kinked and (kinked[0], 0 * kinked[1]))
@@ -192,13 +207,8 @@ def _in_tiles(program: Tiled, at: Iterate, count: int, key: Any, budget: Any) ->
 
 def _best(program: Program, at: Iterate, count: int, key: Any, budget: Any) -> _Best:
     """Improve the network, and then search afresh: only those last searches give the bound."""
-    if program.xp is not np or isinstance(program, Tiled):  # their arrays can't grow
-        at = at._replace(**dict(zip(("points", "weights"), program.padded(at, count), strict=True)))
-    if isinstance(program, Tiled):
-        end, dual = _in_tiles(program, at, count, key, budget)
-    else:
-        start, plan = first_progress(program, at), lambda now: Round(program, now, now.gradients >= budget)
-        end, dual = solved(program.xp, plan, start, count, key, program.least_tolerance), None
+    improved: Any = _in_tiles if isinstance(program, Tiled) else _by_newton
+    end, dual = improved(program, at, count, key, budget)
     theta, weights = program.padded(end.at, count)
     return _Best(theta, weights, end.at.multipliers, dual, end.bound, end.is_concave)
 

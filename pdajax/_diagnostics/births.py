@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from pdajax._base.arrays import Array, in_batches
+from pdajax._base.arrays import Array
 from pdajax._base.random import normal_like, subkey
 from pdajax._base.trees import rounding
 from pdajax._diagnostics.descents import Cloud
@@ -36,11 +36,10 @@ def _energies(objective: Objective, points: Array, weightings: Array) -> Array:
 
 def _lowest_scout(cloud: Cloud, theta: Array, key: Array) -> Array:
     """Scouts are spread as the particles are, but wider. So neither the origin nor a far wall matters to them."""
-    xp, space, outputs = cloud.xp, cloud.space, cloud.guide.field(theta, cloud.masses)[0].outputs
+    space, outputs = cloud.space, cloud.guide.field(theta, cloud.masses)[0].outputs
     spreads = cloud.size * np.exp2(OCTAVES * np.linspace(0, 1, SCOUTS) ** 2).astype(theta.dtype)[:, None]
     scouts = space.project(cloud.centre + spreads * normal_like(key, spreads))
-    call = functools.partial(cloud.guide.call, _potential, theta, cloud.masses, outputs)
-    potential = functools.partial(in_batches, xp, call, size=SCOUTS)
+    potential = cloud.guide.of_points(_potential, theta, cloud.masses, outputs, batch=SCOUTS)
     ends = descend_and_choose(potential, region_of(space, spreads), scouts, SCOUT_STEPS, subkey(key, 0))
     return ends.points[ends.values.argmin()]
 

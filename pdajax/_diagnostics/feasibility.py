@@ -5,14 +5,12 @@ distribution, so none meets the constraints (Farkas). A solver that can't meet t
 The exchange method's multipliers are such a `d` themselves.
 """
 
-import functools
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pdajax._base.arrays import Array, in_batches, when
+from pdajax._base.arrays import Array, when
 from pdajax._diagnostics.sample import Subsample, verdict_key
 from pdajax._exchange.region import column_lengths, region_of
 from pdajax._exchange.rounds import CARRIED
@@ -57,15 +55,14 @@ def _missed(
 @kernel
 def _along(objective: Objective, way: Array, mean: Array, points: Array) -> tuple[Array, Array]:
     """`d·(c(θ) − E c)`, and its gradient."""
-    constraints = Constraints(objective)
-    values, back = jax.vjp(lambda at: (constraints.at(at) - mean[None]) @ way, objective.space.off_walls(points))
-    return values, objective.space.tangent(points, back(jnp.ones_like(values))[0])
+    values, gradients = Constraints(objective).under(jnp.sum).potential(way[None])(points)
+    return values - way @ mean, gradients
 
 
 def _lowest_along(sample: Subsample, theta: Array, masses: Array, way: Array, mean: Array) -> Array:
     """The least that a search finds."""
     xp, region = sample.xp, region_of(sample.space, column_lengths(sample.space, theta, masses))
-    potential = functools.partial(in_batches, xp, functools.partial(sample.call, _along, way, mean), size=MOST_STARTS)
+    potential = sample.of_points(_along, way, mean, batch=MOST_STARTS)
     carried = xp.resize(theta, (CARRIED, theta.shape[1]))
     return search(potential, region, theta, masses, carried, MOST_STARTS, verdict_key(xp, 5)).values.min()
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pdajax._base.arrays import Array, fori_loop, namespace, special, with_rows
+from pdajax._base.arrays import Array, fori_loop, namespace, special, when, with_rows
 from pdajax._base.random import normal_like, subkey
 from pdajax._exchange.listing import listed, rechosen
 from pdajax._exchange.program import values_of
@@ -47,9 +47,11 @@ def descend_and_choose(potential: Potential, region: Region, starts: Array, num_
     starts = xp.concatenate([others, starts[-CARRIED:]])
 
     def descend(turn: Array, last: Minima) -> Minima:
-        changes = (turn > 0) & ((places % 2 == 0) | (places == last.values.argmin()))  # the rest keep the births varied
-        changed = rechosen(space, values_of(potential), last.points, subkey(key, 1))
-        starts = xp.where(changes[:, None], changed, last.points)
+        def chosen_anew(points: Array) -> Array:
+            changes = (places % 2 == 0) | (places == last.values.argmin())  # the rest keep the births varied
+            return xp.where(changes[:, None], rechosen(space, values_of(potential), points, subkey(key, 1)), points)
+
+        starts = when(xp, turn > 0, chosen_anew, last.points)
         ends = descend_each(potential, region, starts, num_steps if space.dimension else 1)
         return ends._replace(gradients=last.gradients + ends.gradients)
 

@@ -45,16 +45,17 @@ def per_unit_cost(objective: Composite, dual: Array, floor: Array, points: Array
 
 
 @kernel
-def free_mass_bound(objective: Composite, theta: Array, weights: Array, ends: Array, lowest: Array) -> Array:
-    """`−mean ℓ*(g)`, for the dual shrunk until `V ≥ 0` everywhere. `lowest` is the least `per_unit_cost` now."""
+def free_mass_bound(
+    objective: Composite, theta: Array, weights: Array, slopes: Array, energy: Array, ends: Array, lowest: Array
+) -> Array:
+    """`−mean ℓ*(g)`, for the `slopes` shrunk until `V ≥ 0` everywhere. `lowest` is the least `per_unit_cost` now."""
     z, outer = objective.outputs(theta, weights), objective.outer.plain
-    slopes = objective.outer.subgradient(z, objective.spread_outputs)[0]
     wanted = slopes / (1 - jnp.minimum(lowest, 0))
     _, u, dual = outer.supporting(outer.tangent(wanted, z)[0], objective.spread_outputs)
     terms = outer.mean(outer.losses(u)), -outer.mean(dual * u)
     is_reached = outer.mean((dual - wanted) ** 2) <= jnp.finfo(z.dtype).eps * outer.mean(slopes**2)
     is_reached &= ~jnp.any(objective.lambda1 * objective.penalties(ends) < 0)  # no shrinking makes up for that
-    bound = jnp.minimum(terms[0] + terms[1], objective.energy(theta, weights)) - 2 * rounding(*terms)
+    bound = jnp.minimum(terms[0] + terms[1], energy) - 2 * rounding(*terms)
     return jnp.where(is_reached, bound, -jnp.inf)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from pdajax._base.arrays import Array, either, in_batches, wanted_rows, while_loop, with_rows
+from pdajax._base.arrays import Array, either, wanted_rows, while_loop, with_rows
 from pdajax._base.random import Purpose, fixed_key, normal_like, subkey
 from pdajax._base.trees import PyTree, rounding
 from pdajax._exchange import tangent
@@ -114,14 +114,12 @@ class Tiled(Program):
         """The objective whose first variation is `V`."""
         return self.objective.with_parts(tilt=at.multipliers) if len(self.lower) else self.objective
 
-    def _anywhere(self, objective: Evaluator, function: Any, *given: Any) -> Callable[[Array], Any]:
-        """A kernel as a function of any number of points."""
-        call = functools.partial(objective.call, function, *given)
-        return functools.partial(in_batches, self.xp, call, size=self.starts)
+    def _potential(self, tilted: Evaluator, dual: Any) -> Callable[[Array], Any]:
+        return tilted.of_points(tangent.potential_at, dual, batch=self.starts)
 
     def minorant(self, at: Iterate) -> tuple[Values, Array]:
         dual, below, _ = (tilted := self._tilted(at)).call(tangent.touching, at.points, at.weights)
-        return values_of(self._anywhere(tilted, tangent.potential_at, dual)), below
+        return values_of(self._potential(tilted, dual)), below
 
     def _largest_fall(self, objective: Evaluator, promised: Array) -> Array:
         return objective.call(tangent.largest_fall, promised) if objective.offers.mixture else promised
@@ -142,16 +140,17 @@ class Tiled(Program):
         """The ends, with `V` as a share of `λ₁·r` for their values; and the bound."""
         xp, tilted = self.xp, self._tilted(at)
         dual = tilted.call(tangent.touching, at.points, at.weights).dual
-        values = self._anywhere(tilted, tangent.potential_at, dual)(at.points)[0]
+        values = self._potential(tilted, dual)(at.points)[0]
         floor = rounding(xp.abs(values).mean(), at.energy) + np.finfo(values.dtype).tiny
-        ends = self._minima(self._anywhere(tilted, tangent.per_unit_cost, dual, floor), at, carried, key)
-        return ends, self.objective.call(tangent.free_mass_bound, *at[:2], ends.points, ends.values.min())
+        ends = self._minima(tilted.of_points(tangent.per_unit_cost, dual, floor, batch=self.starts), at, carried, key)
+        bound = self.objective.call(tangent.free_mass_bound, *at[:2], dual, at.energy, ends.points, ends.values.min())
+        return ends, bound
 
     def _with_unit_mass(self, at: Iterate, carried: Array, key: Any) -> tuple[Minima, Array]:
         """The ends, with `V` less its mean for their values; and the bound."""
         xp, tilted = self.xp, self._tilted(at)
         dual, below, usual = tilted.call(tangent.touching, at.points, at.weights)
-        evaluate = self._anywhere(tilted, tangent.potential_at, dual)
+        evaluate = self._potential(tilted, dual)
 
         def above_noise(points: Array, allowed: Any = usual) -> tuple[Array, Array]:
             """Rounding beyond what is allowed is added to `V`, so that it never passes for a well."""

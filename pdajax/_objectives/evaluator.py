@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from pdajax._base.arrays import Array
+from pdajax._base.arrays import Array, in_batches
 from pdajax._base.compile import KernelCalls, compiled
 from pdajax._base.trees import PyTree
 from pdajax._geometry.space import Space
@@ -80,6 +80,10 @@ class Evaluator:
         other = copy.copy(self)
         other.call = KernelCalls(self.xp, self.parts._replace(**parts))
         return other
+
+    def of_points(self, function: compiled, *given: Any, batch: int) -> Callable[[Array], Any]:
+        """A kernel whose last argument is points, as a function of any number of them. It compiles for one `batch`."""
+        return functools.partial(in_batches, self.xp, functools.partial(self.call, function, *given), size=batch)
 
     def field(self, theta: Array, weights: Array | None = None) -> tuple[Field, Array]:
         """With `r` at each particle."""

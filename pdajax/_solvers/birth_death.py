@@ -69,8 +69,8 @@ class JumpTest(NamedTuple):
     budget: Scalar = 0.0
 
 
-def pair_count(theta: Array) -> int:
-    return min(max(len(theta) // GROUP_SIZE, 1), MOST_PAIRS)
+def pair_count(theta: Array, group_size: int = GROUP_SIZE) -> int:
+    return min(max(len(theta) // group_size, 1), MOST_PAIRS)
 
 
 def choose_pairs(objective: Objective, theta: Array, heights: Array, count: int, t: Array) -> Jumps:

@@ -13,7 +13,7 @@ from jax import Array, lax
 from pdajax._base.trees import choose, flatten, only_if
 from pdajax._objectives.objective import Objective
 from pdajax._solvers.augmented.warm_up import CALMING, Plan
-from pdajax._solvers.birth_death import MOST_PAIRS, after_jumps, choose_pairs
+from pdajax._solvers.birth_death import after_jumps, choose_pairs, pair_count
 from pdajax._solvers.state import State
 
 GROUP_SIZE = 64  # particles to each pair that jumps. One outer step can't absorb the jolt of more
@@ -31,7 +31,7 @@ def with_jumps(objective: Objective, state: State, plan: Plan, scale: Array) -> 
 
     def jumped(now: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         (theta, offset, _), heights = now, lax.stop_gradient(objective.field(now[0]).value)
-        count, is_uneven = min(max(len(theta) // GROUP_SIZE, 1), MOST_PAIRS), heights.std() > UNEVEN * scale
+        count, is_uneven = pair_count(theta, GROUP_SIZE), heights.std() > UNEVEN * scale
         pairs = choose_pairs(objective, theta, heights, count, plan.t)
         theta, offset = after_jumps(objective, pairs, jnp.full(count, is_uneven), theta, offset)
         return theta, offset, is_uneven
