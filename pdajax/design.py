@@ -280,7 +280,7 @@ def _design(experiment: Experiment, bests: np.ndarray | None, run: Run, proved: 
     """With a `proved` bound on the value, or else the run's own."""
     solution, criterion, sheet = run.solution(), run.problem.loss, _support(experiment, run)
     whitened = experiment.information(sheet.theta, sheet.shares)
-    bound = criterion.below_smoothed(float(run.now.bound) if proved is None else proved)
+    bound = float(run.now.bound) if proved is None else proved
     share = experiment.efficiency(whitened, bound)  # of this design's runs, that would reach the bound
     information, efficiencies = criterion.natural(whitened), None
     if bests is not None:

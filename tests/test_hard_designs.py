@@ -9,6 +9,7 @@ from scipy import optimize
 
 import pdajax
 from known_designs import LINE
+from pdajax._design.smoothing import soft_largest
 from pdajax.design import optimal
 from pdajax.domains import Box, Simplex
 
@@ -89,6 +90,57 @@ def test_the_least_eigenvalue():
     assert_design(optimal(powers, parameters=np.ones(2), region=LINE, criterion="E"), [-1, 1])
     own = optimal(powers, parameters=np.ones(2), region=LINE, criterion=lambda m: -jnp.linalg.eigvalsh(m)[0])
     assert_design(own, [-1, 1])
+
+
+@pytest.mark.parametrize(
+    ("where", "variance"), [(None, 5), (lambda x: x["a"] ** 2 + x["b"] ** 2 <= 1, 10)], ids=["square", "disc"]
+)
+def test_a_least_eigenvalue_that_is_repeated(where, variance):
+    """Dette and Grigoriev (2014): 1/5 on a cube, and `1/(k² + 2k + 2)` on a ball of `k` factors."""
+    found = optimal("quadratic", region={"a": (-1, 1), "b": (-1, 1)}, where=where, criterion="E")
+    a, b = found.points["a"], found.points["b"]
+    rows = np.c_[a**0, a, b, a * b, a**2, b**2]
+    own = 1 / np.linalg.eigvalsh(rows.T * found.weights @ rows)[0]
+    assert found.value == pytest.approx(own, rel=1e-12)
+    assert 1 - 1e-7 < found.efficiency_bound <= variance / own <= 1 + 1e-12
+
+
+def test_a_proof_where_the_least_eigenvalue_is_repeated():
+    """On [−r, r] with r² > 2, the parabola's least eigenvalue is at most `(r² − 1)/r²`, and then double."""
+    found = optimal(powers, parameters=np.ones(3), region=(-3, 3), criterion="E").prove()
+    assert_design(found, [-3, 0, 3], [4 / 81, 73 / 81, 4 / 81])
+    assert found.proved and found.value == pytest.approx(9 / 8, rel=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.usefixtures("float64")
+def test_the_smoothed_eigenvalue_and_its_derivatives(seed):
+    """The matrix has a repeated top eigenvalue and one of 0, and the multiplier all but lacks a direction."""
+    random, width = np.random.default_rng(seed), 1 / 32
+    axes, way, root = np.linalg.qr(random.normal(size=(4, 4)))[0], *random.normal(size=(2, 4, 4))
+    matrix, way, root = axes * [3, 3, 1, 0] @ axes.T, way + way.T, root * [1, 1, 1, 1e-4]
+    root /= np.linalg.norm(root)
+
+    def by_definition(step):
+        moved = matrix + step * way
+        top = np.linalg.eigvalsh(moved)[-1]
+
+        def at(s):
+            pushed = np.linalg.solve(s * np.eye(4) - moved, moved @ root)
+            return s * ((1 - width) ** 2 + width**2 * np.vdot(root, pushed))
+
+        return optimize.minimize_scalar(at, bounds=(top, 2 * top), options={"xatol": 1e-12}).fun
+
+    def along(step):
+        return soft_largest(matrix + step * way, root, width)
+
+    step = 1e-4  # the differences are then out by about (step·‖way‖/width)²
+    behind, here, ahead = map(by_definition, (-step, 0, step))
+    value, slope, curvature = jax.jit(lambda: (along(0.0), jax.grad(along)(0.0), jax.hessian(along)(0.0)))()
+    assert 3 * (1 - width) ** 2 <= value <= 3 and value == pytest.approx(here, rel=1e-12)
+    np.testing.assert_allclose(
+        [slope, curvature], [(ahead - behind) / (2 * step), (ahead - 2 * here + behind) / step**2], rtol=1e-3
+    )
 
 
 def solved(flow, end, start, adjoint):

@@ -1,8 +1,7 @@
 """The features and the loss of a design's `Moments`. Both work on whitened matrices, one for each draw."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -11,11 +10,12 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.tree_util import register_dataclass
 
-from pdajax._base.trees import STATIC, PyTree, select
+from pdajax._base.compile import compiled
+from pdajax._base.trees import STATIC, PyTree
+from pdajax._design.smoothing import Smoothing, even, moved, soft_largest
 from pdajax._exchange.differences import Stencil
 
 NAMES = "D", "A", "E", "I", "c", "Ds"
-MOST_SQUARINGS = 40  # after which a norm is the largest eigenvalue, to twelve digits
 
 
 @register_dataclass
@@ -43,19 +43,6 @@ def _log_det(root: Array) -> Array:
     return 2 * jnp.log(jnp.diagonal(root)).sum()
 
 
-def _schatten_norm(matrix: Array, squarings: Array) -> Array:
-    """`(tr Cᵠ)^(1/q)` for `q = 2^squarings`. It is smooth, and within `p^(1/q)` of the largest of `p` eigenvalues."""
-
-    def squared(carry: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], None]:
-        unit, log_norm = carry
-        square = unit @ unit.T
-        new = square / jnp.trace(square), log_norm + jnp.log(jnp.trace(square)) * 0.5 ** (index + 1.0)
-        return select(index < squarings, new, carry), None
-
-    start = matrix / jnp.trace(matrix), jnp.log(jnp.trace(matrix))
-    return jnp.exp(jax.lax.scan(squared, start, jnp.arange(MOST_SQUARINGS))[0][1])
-
-
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class Criterion:
@@ -70,7 +57,7 @@ class Criterion:
         sizes: How many things each model estimates.
         bests: For the worst of several, the least `log_variances` of each.
         function: The user's own, or `None`.
-        squarings: For "E" and the worst model, which have a kink at the optimum. It is smoothed over `2^−squarings`.
+        smoothing: Of "E" and of the worst model, which have a kink at the optimum. It never raises the value.
     """
 
     name: str = field(metadata=STATIC)
@@ -83,7 +70,7 @@ class Criterion:
     sizes: Any
     bests: Any
     function: Callable[[Array], Array] | None = None
-    squarings: Any
+    smoothing: Smoothing | None = None
 
     @property
     def logarithms(self) -> int:
@@ -94,37 +81,53 @@ class Criterion:
     def has_kink(self) -> bool:
         return self.name == "E" or self.pooling == "worst"
 
-    def below_smoothed(self, bound: float) -> float:
-        """From a bound on the smoothed criterion, one on itself. The soft maximum is never above the worst."""
-        excess = self.wanted.shape[2] ** (0.5 ** float(self.squarings)) if self.name == "E" else 1.0
-        return bound - math.log(excess) if self.pooling else bound / excess
+    def smoothed(self, width: float, whitened: Any) -> "Criterion":
+        """If it is smoothed already, its multipliers move to its slopes at this information."""
+        if self.smoothing is None:
+            return replace(self, smoothing=even(width, len(self.wanted), self.wanted.shape[2]))
+        return replace(self, smoothing=moved(width, _slopes_in_smoothing(self, whitened)))
+
+    def _largest(self, matrix: Array, root: Any) -> Array:
+        if self.smoothing is None:
+            return jnp.linalg.eigvalsh(matrix)[-1]
+        return soft_largest(matrix, root, self.smoothing.width)
 
     def natural(self, whitened: Any) -> Any:
         """The matrices in the user's parameters."""
         return self.colouring.swapaxes(1, 2) @ whitened @ self.colouring
 
-    def _of_draw(self, whitened: Array, wanted: Array, offset: Array) -> Array:
+    def _of_draw(self, whitened: Array, wanted: Array, offset: Array, multiplier: Any) -> Array:
         root = jax.lax.linalg.cholesky(whitened)
         if self.name == "D":
             return offset - _log_det(root)
         errors = solve_triangular(root, wanted, lower=True)
         if self.name == "E":
-            return _schatten_norm(errors.T @ errors, self.squarings)
+            return self._largest(errors.T @ errors, multiplier)
         return _log_det(jnp.linalg.cholesky(errors.T @ errors)) if self.name == "Ds" else jnp.sum(errors**2)
+
+    def _of_draws(self, whitened: Array) -> Array:
+        roots = self.smoothing and self.smoothing.of_draws
+        return jax.vmap(self._of_draw)(whitened, self.wanted, self.offsets, roots)
 
     def log_variances(self, whitened: Array) -> Array:
         """Of each model: minus its log-efficiency, up to a constant. One that doesn't count may be singular."""
-        whitened = jnp.where(self.chances[:, None, None] > 0, whitened, jnp.eye(whitened.shape[1])[None])
-        values = jax.vmap(self._of_draw)(whitened, self.wanted, self.offsets)
+        counts = self.chances.astype(bool)  # a comparison would have the exchange method look for kinks
+        whitened = jnp.where(counts[:, None, None], whitened, jnp.eye(whitened.shape[1])[None])
+        values = self._of_draws(whitened)
         return values / self.sizes if self.name in ("D", "Ds") else jnp.log(values)
 
     def __call__(self, whitened: Array) -> Array:
         if self.pooling == "worst":
-            losses, width = self.log_variances(whitened) - self.bests, 0.5 ** self.squarings.astype(whitened.dtype)
-            return width * jax.nn.logsumexp(losses / width, b=self.chances)
+            losses = jnp.diag(jnp.exp(self.log_variances(whitened) - self.bests))
+            return jnp.log(self._largest(losses, self.smoothing and self.smoothing.of_models))
         if self.pooling:
             return self.chances @ self.log_variances(whitened)
         if self.function is None:
-            return self.chances @ jax.vmap(self._of_draw)(whitened, self.wanted, self.offsets)
+            return self.chances @ self._of_draws(whitened)
         is_definite = jnp.isfinite(jnp.linalg.cholesky(jax.lax.stop_gradient(whitened))).all()
         return jnp.where(is_definite, self.chances @ jax.vmap(self.function)(self.natural(whitened)), jnp.nan)
+
+
+@compiled
+def _slopes_in_smoothing(criterion: Criterion, whitened: Array) -> Smoothing:
+    return jax.grad(lambda smoothing: replace(criterion, smoothing=smoothing)(whitened))(criterion.smoothing)

@@ -14,6 +14,7 @@ from pdajax._base.trees import PyTree, flatten, take, unflatten
 from pdajax._design.candidates import Candidate
 from pdajax._design.conditioning import BATCH, responses, rounding_error
 from pdajax._design.factors import Factors
+from pdajax._design.smoothing import WIDTHS
 from pdajax._design.walls import Cut, program_on
 from pdajax._driver.exactly import Run
 from pdajax._exchange.kernels import Kernels
@@ -29,7 +30,8 @@ EFFICIENCIES = -30.0, 30.0  # the range of their logarithms
 BISECTIONS = 50  # of that range, for thirteen digits
 GAP = 1e-9  # as a loss of efficiency. The points are then right to about as many digits as they print with
 SOLVED_GAP = 1e-7  # the same, for a model that solves something, whose own error is seldom less
-SQUARINGS = 3, 8, 13, 18, 24  # that smooth the criterion "E", and the worst of several models, in turn
+KINK_GAP = 5e-8  # the same, for a criterion with a kink: below the last digit that a bound prints with
+CLOSER = 1e-2  # of the gap that one smoothing leaves, to which the next is solved. They gain about as much
 
 
 def products(rows: np.ndarray) -> np.ndarray:
@@ -175,22 +177,30 @@ class Experiment(NamedTuple):
         return allowed
 
     def closed(self) -> Run:
-        """The exchange method's run. A criterion that has a kink at its optimum is smoothed less and less."""
+        """The exchange method's run."""
         problem, loss = self.problem, self.problem.loss
         rounding = self._replace(average_error=0.0).error(flatten(self.start))
         share = max(SOLVED_GAP if problem.features.model.has_loop else GAP, rounding / 4)  # a finer gap is only noise
         unit = self.unit if loss.function is None else functools.partial(lambda own, _: own, self.unit(1.0))
         kind = functools.partial(program_on, self.space)
         run = Run.start(problem, self.start, lambda value: share * unit(value), self.start, kind=kind)
-        if not loss.has_kink:
-            return run.closed()
-        for squarings in SQUARINGS:
-            smooth, width = (
-                replace(problem, loss=replace(loss, squarings=np.int32(squarings))),
-                max(0.5**squarings, share),
-            )
-            run = run._replace(goal=lambda value, width=width: width * unit(value)).on(smooth).closed()  # type: ignore[misc]
-        return run
+        return self._past_kink(run, share) if loss.has_kink else run.closed()
+
+    def _past_kink(self, run: Run, share: float) -> Run:
+        """One smoothing after another, until the criterion itself is near their bound, or one can't be solved."""
+        criterion, whitened, gap = self.problem.loss, None, 1.0
+        for width in WIDTHS:
+            criterion, goal = criterion.smoothed(width, whitened), max(CLOSER * min(gap, 1), share)
+            start = run._replace(goal=lambda value, goal=goal: goal * self.unit(value))  # type: ignore[misc]
+            new = start.on(replace(self.problem, loss=criterion)).closed()
+            points, shares, _ = new.support
+            value = self.value(whitened := self.information(flatten(points), shares))
+            if run.rows and not new.gap <= gap * self.unit(value):
+                break
+            run, gap = new, (value - new.now.bound) / self.unit(value)
+            if gap <= max(KINK_GAP, 2 * share):
+                break
+        return run._replace(goal=lambda value: max(KINK_GAP, share) * self.unit(value))
 
     def alone(self) -> list["Experiment"]:
         """Of several models, each by itself."""

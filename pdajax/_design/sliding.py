@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from pdajax._design.experiment import SQUARINGS
 from pdajax._design.sheets import Blocked, Sheet, without_blocks
+from pdajax._design.smoothing import WIDTHS
 from pdajax._design.walls import Cut
 
 RIDGE = 1e-9  # on the whitened matrix, so that a singular design has a value
@@ -15,7 +15,7 @@ STEP = 1e-5  # of a point's length, for a difference
 JUMP = 1e-2  # of a constraint's spread. A number that changes it so much in one such step stays where it is
 FEW, MOST = 64, 400  # numbers. With more than few, those that press on a wall stay. A step costs their cube
 MOST_STEPS, TOLERANCE = 150, 1e-13
-FINER = 1e-4  # the tolerance on a smoothed kink, over its width
+FINER = 1e-4  # the tolerance on a smoothed kink, over the square of its width
 APART = 1e-9  # extents
 
 
@@ -148,8 +148,9 @@ def slid(blocked: Blocked, sheet: Sheet, unit: float, spreads: np.ndarray) -> Sh
     """
     if not blocked.experiment.problem.loss.has_kink:
         return _minimised(blocked, sheet, unit, spreads, TOLERANCE)
-    for squarings in SQUARINGS[1:-1]:  # it starts near the optimum, and the last is too sharp for SLSQP
-        smooth = copy.copy(blocked)
-        smooth.experiment = blocked.experiment.with_criterion(squarings=np.int32(squarings))
-        sheet = _minimised(smooth, sheet, unit, spreads, FINER * 0.5**squarings)
+    criterion, smooth = blocked.experiment.problem.loss, copy.copy(blocked)
+    for width in WIDTHS[1:4]:  # it starts near the optimum, and more of them gain under a millionth
+        criterion = criterion.smoothed(width, blocked.information(sheet) + RIDGE * np.eye(blocked.size))
+        smooth.experiment = blocked.experiment.with_criterion(smoothing=criterion.smoothing)
+        sheet = _minimised(smooth, sheet, unit, spreads, FINER * width**2)
     return sheet

@@ -16,7 +16,7 @@ from pdajax._base.trees import PyTree, flatten, take, unflatten
 from pdajax._design.average import mean_products
 from pdajax._design.candidates import Candidate, Noise, Several, by_label, candidate, draws_of, mean_of
 from pdajax._design.conditioning import responses, whitener, with_limits, with_transition
-from pdajax._design.criteria import MOST_SQUARINGS, NAMES, Criterion, Information
+from pdajax._design.criteria import NAMES, Criterion, Information
 from pdajax._design.experiment import Experiment, finite_rows, products
 from pdajax._design.factors import Factors
 from pdajax._design.model import FAMILIES
@@ -190,7 +190,6 @@ def stated(
         sizes=np.array(sizes, float),
         bests=np.zeros(len(candidates)),
         function=function,
-        squarings=np.int32(MOST_SQUARINGS),
     )
     information = Information(traced, white, np.float64(1 - share), products(made @ white).sum(axis=0))
     problem = Moments(
