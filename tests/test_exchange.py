@@ -188,3 +188,17 @@ def test_a_pinball_loss_under_a_constraint_against_a_linear_program(float64):
     best = optimize.linprog(costs, [np.r_[grid, none]], [0.3], sums, np.r_[heights, 1]).fun
     assert solution.status == Status.OK
     assert abs(pdajax.energy(problem, solution) - best) < 1e-5  # the grid's error
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [lambda m: -jnp.linalg.eigvalsh(m)[0], lambda m: jnp.linalg.svdvals(9 * jnp.eye(3) - m)[0] - 9],
+    ids=["eigenvalue", "singular value"],
+)
+def test_a_kink_where_two_eigenvalues_meet(loss, float64):
+    """A parabola's information on [−2, 2] has a least eigenvalue of at most 3/4, which is then double."""
+    problem = pdajax.Moments(
+        features=lambda x: jnp.outer(x ** jnp.arange(3), x ** jnp.arange(3)), loss=loss, domain=Box(lower=-2, upper=2)
+    )
+    solution = pdajax.solve(problem, ConicDescent(), jnp.linspace(-1, 2, 16), num_steps=40, gap=1e-6, key=KEY)
+    assert solution.status == Status.OK and abs(pdajax.energy(problem, solution) + 0.75) < 1e-6

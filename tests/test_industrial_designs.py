@@ -86,6 +86,21 @@ def test_a_curved_wall():
     assert radii.max() <= 0.5 and found.efficiency_bound > 1 - 1e-7
 
 
+def test_a_ring_whose_walls_are_parallel():
+    """A quadratic's optimum is rotatable. With a share `w` on the rim, its determinant follows from two moments."""
+
+    def value(w):
+        second, fourth = (w + (1 - w) / 4) / 2, (w + (1 - w) / 16) / 8
+        return -np.log(second**2 * fourth * 2 * fourth * (4 * fourth - 2 * second**2))
+
+    def ring(x):
+        return (x["a"] ** 2 + x["b"] ** 2 <= 1) & (x["a"] ** 2 + x["b"] ** 2 >= 0.25)
+
+    found = optimal("quadratic", region={"a": (-1, 1), "b": (-1, 1)}, where=ring)
+    assert ring(found.points).all() and found.efficiency_bound > 1 - 1e-6
+    assert found.value == pytest.approx(optimize.minimize_scalar(value, bounds=(0, 1)).fun, abs=1e-7)
+
+
 def test_a_wall_that_depends_on_a_level_and_one_of_two_parts():
     def where(x):
         return ((x["kind"] == "A") | (x["a"] + x["b"] <= 0.5)) & ~((x["a"] > 0.2) & (x["b"] < -0.3))
@@ -201,6 +216,7 @@ def test_a_constraint_that_whole_runs_cannot_meet_is_named():
         ("a", {"where": lambda x: 0 < x["a"] < 1}, "`&`"),
         ("a", {"where": lambda x: x["a"] - 1}, "must return a comparison"),
         ("a", {"where": lambda x: x["a"] > 10}, "true of no point"),
+        ("a", {"criterion": "c", "of": lambda p: p[1]}, r"dict of parameters \['Intercept', 'a'\].* reads 1, which"),
         ("a", {"region": {"a": (9, 0)}}, "range of 'a' .* lower end first"),
         ("a", {"region": {"a": []}}, "levels of 'a' is empty"),
         ("a", {"region": {"a": ("low", "high")}}, "region of 'a' must be a range"),

@@ -81,6 +81,10 @@ class Criterion:
     def has_kink(self) -> bool:
         return self.name == "E" or self.pooling == "worst"
 
+    @property
+    def is_smooth(self) -> bool:
+        return self.function is None and not (self.has_kink and self.smoothing is None)
+
     def smoothed(self, width: float, whitened: Any) -> "Criterion":
         """If it is smoothed already, its multipliers move to its slopes at this information."""
         if self.smoothing is None:
@@ -111,8 +115,7 @@ class Criterion:
 
     def log_variances(self, whitened: Array) -> Array:
         """Of each model: minus its log-efficiency, up to a constant. One that doesn't count may be singular."""
-        counts = self.chances.astype(bool)  # a comparison would have the exchange method look for kinks
-        whitened = jnp.where(counts[:, None, None], whitened, jnp.eye(whitened.shape[1])[None])
+        whitened = jnp.where(self.chances[:, None, None] > 0, whitened, jnp.eye(whitened.shape[1])[None])
         values = self._of_draws(whitened)
         return values / self.sizes if self.name in ("D", "Ds") else jnp.log(values)
 

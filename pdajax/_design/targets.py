@@ -37,10 +37,9 @@ def _derivatives(of: Any, draws: PyTree) -> Array:
 
 def of_function(of: Any, candidate: Candidate) -> np.ndarray:
     """Shaped draws × things wanted × parameters. It doesn't depend on any variance."""
-    model = candidate.model
-    of = checked_function(
-        "function `of`", lambda p, of=of: of(candidate.shaped(p)), one_row(model.draws), of="parameters"
-    )
+    model, given = candidate.model, candidate.shaped(take(candidate.model.draws, 0))
+    words = f"the dict of parameters {list(given)}," if isinstance(given, dict) else "parameters"
+    of = checked_function("function `of`", lambda p, of=of: of(candidate.shaped(p)), one_row(model.draws), of=words)
     slopes = np.asarray(_derivatives(of, model.draws))
     wanted, (places, parameters) = np.zeros((*slopes.shape[:2], len(model.estimated))), candidate.estimated_parameters
     wanted[..., places] = slopes[..., parameters]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-DEPENDENT = 1e-12  # the square of what is left of a unit normal, beside the active ones
+DEPENDENT = 1e-12  # the square of what is left of a unit normal beside the active ones, over that of its coefficients
 
 
 class Nearest(NamedTuple):
@@ -34,7 +34,7 @@ def least_distance(normals: np.ndarray, levels: np.ndarray) -> Nearest:
         system = np.where(active[:, None] & active[..., None], gram[rows], np.eye(faces))
         reliefs = np.linalg.solve(system, overlaps[..., None])[..., 0]
         left = gram[rows, face, face] - (overlaps * reliefs).sum(axis=1)
-        whole = np.where(left > DEPENDENT, violation / left, np.inf)
+        whole = np.where(left > DEPENDENT * (1 + (reliefs**2).sum(axis=1)), violation / left, np.inf)
         partial = np.where(reliefs > DEPENDENT, multipliers[rows] / reliefs, np.inf)
         length, enters = np.minimum(whole, partial.min(axis=1)), whole <= partial.min(axis=1)
         exists[rows] = length < np.inf

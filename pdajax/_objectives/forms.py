@@ -43,7 +43,8 @@ def checked_function(name: str, function: Any, *arguments: PyTree, of: str = "pa
     except Untraceable:
         raise
     except (TypeError, ValueError, IndexError, KeyError) as error:
-        raise ValueError(f"The {name} can't take {of} of shape {shapes(arguments[0])}: {error}") from error
+        cause = f"it reads {error}, which isn't there" if type(error) is KeyError else error
+        raise ValueError(f"The {name} can't take {of} of shape {shapes(arguments[0])}: {cause}") from error
     check_real(name, result)
     return function
 

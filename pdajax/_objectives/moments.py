@@ -10,13 +10,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from pdajax._base.trees import (
-    PyTree,
-    Scalar,
-    take,
-    unflatten,
-    working_dtype,
-)
+from pdajax._base.trees import PyTree, Scalar, take, unflatten, working_dtype
 from pdajax._numerics.quasi_newton import Landscape, minimize
 from pdajax._objectives.composite import Composite
 from pdajax._objectives.features import Neurons
@@ -90,14 +84,21 @@ class Moments(Statement):
         def loss(z: Array, _: None) -> Array:
             return self.loss(take(unflatten(z[None], model), 0))
 
-        return Composite(self, like, Neurons(features), jnp.zeros(1), Convex(loss=loss))
+        outer = Convex(loss=loss, is_smooth=getattr(self.loss, "is_smooth", False))
+        return Composite(self, like, Neurons(features), jnp.zeros(1), outer)
 
     def _dual_shape(self, particles: PyTree) -> tuple[int, ...]:
         return 1, sum(leaf.size for leaf in jax.tree.leaves(self._means(particles)))
 
 
+@dataclass(frozen=True, kw_only=True)
 class Convex(Loss):
     """A loss of one long prediction, of whose domain and whose units nothing is known."""
+
+    is_smooth: bool = False  # whatever its program holds, as a design's named criterion says of itself
+
+    def has_branches(self, row: Any) -> bool:
+        return not self.is_smooth and super().has_branches(row)
 
     def first_dual(self, z: Array) -> Array:
         """It may have no slope of 0, as `−log det` hasn't."""

@@ -38,6 +38,8 @@ TIES: dict[str, Callable[..., Array]] = {
     **dict.fromkeys(("lt", "le", "gt", "ge", "eq", "ne"), jnp.equal),
     **dict.fromkeys(("sort", "top_k", "argmax", "argmin"), _has_twin),
     **dict.fromkeys(("floor", "ceil"), _is_whole),
+    "eigh": lambda matrix: _has_twin(jnp.linalg.eigvalsh(matrix)),
+    "svd": lambda matrix: _has_twin(jnp.append(jnp.linalg.svdvals(matrix), 0)),
     "round": lambda x: _is_whole(x + 0.5),
     "rem": lambda x, y: x % y == 0,
     "sign": lambda x: x == 0,
