@@ -88,7 +88,8 @@ class Criterion:
     def smoothed(self, width: float, whitened: Any) -> "Criterion":
         """If it is smoothed already, its multipliers move to its slopes at this information."""
         if self.smoothing is None:
-            return replace(self, smoothing=even(width, len(self.wanted), self.wanted.shape[2]))
+            draws, _, size = self.wanted.shape
+            return replace(self, smoothing=even(width, draws, size, models=draws if self.pooling == "worst" else 1))
         return replace(self, smoothing=moved(width, _slopes_in_smoothing(self, whitened)))
 
     def _largest(self, matrix: Array, root: Any) -> Array:

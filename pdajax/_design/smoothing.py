@@ -16,6 +16,8 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
+from pdajax._base.trees import quotient
+
 # In turn. Four or five are usually enough. The rest are for an eigenvalue that ties for the top with no multiplier,
 # which settles slowly. A narrower width can stall the weighing.
 WIDTHS = 0.5 ** np.array([3, 5, 7, 9, 10, *[11] * 7])
@@ -55,16 +57,15 @@ def soft_largest(matrix: Array, root: Array, width: Array) -> Array:
     return value - slope**2 / (2 * lax.stop_gradient(curvature))
 
 
-def _root(direction: np.ndarray) -> np.ndarray:
+def _root(direction: Any) -> np.ndarray:
     """Of the multiplier that is proportional to `DDᵀ`, or of an even one if that is 0."""
-    size = np.linalg.norm(direction, axis=(-2, -1), keepdims=True)
-    unit = np.divide(direction, size, out=np.zeros_like(direction), where=size > 0)
+    unit = quotient(direction, np.linalg.norm(direction, axis=(-2, -1), keepdims=True))
     multiplier = unit @ unit.mT + LEAST * np.eye(direction.shape[-1])
     return np.linalg.cholesky(multiplier / np.trace(multiplier, axis1=-2, axis2=-1)[..., None, None])
 
 
-def even(width: float, draws: int, size: int) -> Smoothing:
-    return moved(width, Smoothing(None, np.zeros((draws, size, size)), np.zeros((draws, draws))))
+def even(width: float, draws: int, size: int, models: int) -> Smoothing:
+    return moved(width, Smoothing(None, np.zeros((draws, size, size)), np.zeros((models, models))))
 
 
 def moved(width: float, slopes: Smoothing) -> Smoothing:
