@@ -31,6 +31,7 @@ MOST_GRIDS = 24
 EDGE_MASS = 1e-9  # allowed on the grid's boundary
 COARSE_ERROR = 1e-3  # allowed in the mass on every other point. For a smooth density the error is far smaller.
 LARGEST_SHARE = 0.25  # of the mass that one point may hold, for each dimension
+NO_OPTIMUM = "Newton's method found no optimum: it needs a convex loss with no kink, such as Huber's"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,13 +198,15 @@ def _refined(
             reach *= WIDENING
             if radius is not None:
                 break
-        elif not np.max(q["coarse"]) <= COARSE_ERROR or q.get("stalled"):  # a finer grid can cure a stall
+        elif not np.max(q["coarse"]) <= COARSE_ERROR:
             fault = "doesn't resolve the density. Raise num_points or lambda2" + ", or lower radius" * any(space.free)
-            if q.get("stalled"):
-                fault += ". Newton's method found no optimum: it needs a convex loss with no kink, such as Huber's"
+            fault += f". {NO_OPTIMUM}" if q.get("stalled") else ""
             count = 2 * count - 1
             if count > most:
                 break
+        elif q.get("stalled"):  # a finer grid cures a stall only where this one was too coarse
+            fault = f"resolves the density, but {NO_OPTIMUM}"
+            break
         else:
             return _exact(q | ({"predictions": None, "dual": None} if pairs else {}), grid)
     raise ValueError(f"{tried} {fault}.")

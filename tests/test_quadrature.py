@@ -120,8 +120,9 @@ def test_whole_weights_equal_repeated_rows():
     np.testing.assert_allclose(weighted.objective, repeated.objective, atol=1e-12)
 
 
-def test_a_cold_problem_that_stalls_on_the_first_grid_is_solved_on_a_finer_one():
-    random = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", [0, 2, 4])  # from the prior, Newton's method stalls on each
+def test_a_cold_problem_that_stalls_is_solved_by_cooling(seed):
+    random = np.random.default_rng(seed)
     x = random.normal(size=(32, 1))
     y = 0.8 * np.tanh(1.5 * x[:, 0]) + 0.1 * random.normal(size=32)
     problem = pdajax.Problem(
@@ -149,7 +150,7 @@ def pairs(kernel, convex=True):
     [
         (PROBLEM, {"radius": 2}, "hold the mass"),
         (PROBLEM, {"num_points": 11}, "resolve"),
-        (dataclasses.replace(PROBLEM, loss=lambda z, y: abs(z - y)), {"num_points": 101}, "no kink"),
+        (dataclasses.replace(PROBLEM, loss=lambda z, y: abs(z - y)), {}, "grid of 101 points .* no kink"),
         (pairs(jnp.dot), {"like": np.zeros(4)}, "at most 3 dimensions, but these particles move in 4"),
         (pairs(jnp.dot, convex=False), {}, "needs convex=True"),
         (pairs(lambda a, b: jnp.sum((a - b) ** 2)), {}, "not convex"),

@@ -74,17 +74,21 @@ def _newton(risk: Risk, volumes: Array, dual: Array, c: float, enough: float) ->
     return q
 
 
+def _cooled(risk: Risk, volumes: Array, dual: Array, size: float) -> Figures:
+    """Newton's method is blind where all the mass is on one point. So start with it spread over the grid, and cool."""
+    dual = gibbs(risk, volumes, dual, 0.0)["slopes"]
+    c = float(risk.problem.lambda2 / jnp.ptp(jax.jit(type(risk).potential)(risk, dual)))
+    while 0 < c < 1:
+        dual, c = _newton(risk, volumes, dual, c, STALLED**0.5 * size)["dual"], COOLING * c
+    return _newton(risk, volumes, dual, 1.0, CONVERGED * size)
+
+
 def optimum(risk: Risk, volumes: Array) -> Figures:
     """By Newton's method on the dual. `stalled` says that it found no answer."""
     q = prior(risk, volumes)
-    size, c = float(np.linalg.norm(q["slopes"])) + 1e-4, 1.0
-    if np.any(q["dual"]):
-        # A dual of 0 gives the prior. Any other can put all the mass on one point, where Newton's method is blind.
-        # So start hot enough to spread the mass over the whole grid, and cool.
-        q = gibbs(risk, volumes, q["dual"], 0.0)
-        q["dual"] = q["slopes"]
-        c = float(risk.problem.lambda2 / jnp.ptp(jax.jit(type(risk).potential)(risk, q["dual"])))
-    while 0 < c < 1:
-        q, c = _newton(risk, volumes, q["dual"], c, STALLED**0.5 * size), COOLING * c
-    q = _newton(risk, volumes, q["dual"], 1.0, CONVERGED * size)
+    first, size = q["dual"], float(np.linalg.norm(q["slopes"])) + 1e-4
+    if not np.any(first):  # a dual of 0 gives the prior, from where there is seldom a need to cool
+        q = _newton(risk, volumes, first, 1.0, CONVERGED * size)
+    if np.any(first) or not _residual(q) <= STALLED * size:
+        q = _cooled(risk, volumes, first, size)
     return q | {"stalled": not _residual(q) <= STALLED * size}
