@@ -65,6 +65,7 @@ def test_pytrees_of_parameters_and_inputs():
     ("arguments", "message"),
     [
         ({"problem": changed(loss=losses.logistic, data=(X, Y > 0))}, r"-1 and \+1"),
+        ({"problem": changed(neuron=lambda theta, x: theta @ x["b"], data=({"a": X}, Y))}, "reads 'b', which isn"),
         (
             {"problem": changed(neuron=two_logits, loss=losses.softmax_cross_entropy, data=(X, spoiled(0 * Y, 4, 2)))},
             "0 to 1.*row 4",

@@ -17,6 +17,7 @@ from pdajax._geometry.box import Box
 from pdajax._geometry.domain import Domain
 from pdajax._geometry.finite import Finite
 from pdajax._geometry.space import KINDS, Space, is_domain
+from pdajax._objectives.forms import explained
 
 FORMS = f"a range such as (0, 9), a list of levels, a data frame of candidates, or one of {KINDS}"
 
@@ -222,7 +223,7 @@ class Factors:
                 return function(self.read(point), *rest)
             except KeyError as error:
                 factors = f"the factors are {', '.join(map(repr, self.names))}"
-                raise ValueError(f"it reads {error}, which isn't there" + f": {factors}" * self.is_named) from error
+                raise ValueError(explained(error) + f": {factors}" * self.is_named) from error
 
         return of_point
 

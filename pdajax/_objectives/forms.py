@@ -35,6 +35,11 @@ def check_real(name: str, result: PyTree) -> None:
         )
 
 
+def explained(error: Exception) -> str:
+    """An error of a user's function. A `KeyError` says nothing but the key."""
+    return f"it reads {error}, which isn't there" if type(error) is KeyError else str(error)
+
+
 def checked_function(name: str, function: Any, *arguments: PyTree, of: str = "particles") -> Any:
     """The function, traced for arguments of this form."""
     try:
@@ -43,8 +48,7 @@ def checked_function(name: str, function: Any, *arguments: PyTree, of: str = "pa
     except Untraceable:
         raise
     except (TypeError, ValueError, IndexError, KeyError) as error:
-        cause = f"it reads {error}, which isn't there" if type(error) is KeyError else error
-        raise ValueError(f"The {name} can't take {of} of shape {shapes(arguments[0])}: {cause}") from error
+        raise ValueError(f"The {name} can't take {of} of shape {shapes(arguments[0])}: {explained(error)}") from error
     check_real(name, result)
     return function
 

@@ -18,7 +18,7 @@ from pdajax._base.checks import (
 from pdajax._base.traced import Untraceable
 from pdajax._base.trees import PyTree, unwrap, working_dtype
 from pdajax._objectives.features import traced_pairwise
-from pdajax._objectives.forms import check_real, one_row, result_form, shapes
+from pdajax._objectives.forms import check_real, explained, one_row, result_form, shapes
 from pdajax._objectives.known_losses import known_of
 
 
@@ -48,7 +48,7 @@ def _fit(what: str, called: str, function: Any, first: PyTree, name: str, rows: 
             check_unrounded(where, given, taken.dtype)
         check_real(called, result)
         return RowFunction(found, candidate, result)
-    raise ValueError(what.format(shapes(first), shapes(one_row(rows))) + f": {cause}") from cause
+    raise ValueError(what.format(shapes(first), shapes(one_row(rows))) + f": {explained(cause)}") from cause
 
 
 def prepare_inputs(neuron: Any, particles: PyTree, x: PyTree, called: str = "neuron", name: str = "x") -> RowFunction:
