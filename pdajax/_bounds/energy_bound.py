@@ -180,23 +180,18 @@ def _scheduled(plain: Tiled, least_lengths: Array, budget: Array, now: Progress)
     return Round(program, now._replace(at=at, memory=envelope), is_spent, has_met)
 
 
-def _padded(program: Program, at: Iterate, count: int) -> Iterate:
-    """With room for births, as only a dense program's arrays can grow, and only on the host."""
-    points, weights = program.padded(at, count)
-    return at._replace(points=points, weights=weights)
-
-
 def _by_newton(program: Program, at: Iterate, count: int, key: Any, budget: Any) -> tuple[Progress, None]:
     def plan(now: Progress) -> Round:
         return Round(program, now, now.gradients >= budget)
 
-    start = first_progress(program, at if program.xp is np else _padded(program, at, count))
+    # Only a dense program's arrays can grow, and only on the host. Any other needs room for its births.
+    start = first_progress(program, at if program.xp is np else program.padded(at, count))
     return solved(program.xp, plan, start, count, key, program.least_tolerance), None
 
 
 def _in_tiles(program: Tiled, at: Iterate, count: int, key: Any, budget: Any) -> tuple[Progress, Array | None]:
     """With the dual of the loss's envelope, if it has one."""
-    at = _padded(program, at, count)
+    at = program.padded(at, count)
     call, lengths = program.objective.call, column_lengths(program.space, *at[:2])
     kinked = call(_envelope, *at[:2], None) if program.objective.offers.dual else None
     start = first_progress(program, at)._replace(memory=kinked and (kinked[0], 0 * kinked[1]))
@@ -209,8 +204,8 @@ def _best(program: Program, at: Iterate, count: int, key: Any, budget: Any) -> _
     """Improve the network, and then search afresh: only those last searches give the bound."""
     improved: Any = _in_tiles if isinstance(program, Tiled) else _by_newton
     end, dual = improved(program, at, count, key, budget)
-    theta, weights = program.padded(end.at, count)
-    return _Best(theta, weights, end.at.multipliers, dual, end.bound, end.is_concave)
+    at = program.padded(end.at, count)
+    return _Best(at.points, at.weights, at.multipliers, dual, end.bound, end.is_concave)
 
 
 @compiled

@@ -125,7 +125,7 @@ class Program(abc.ABC):
         rows = lowest_rows(self.xp, self.xp.where(at.weights > 0, -at.weights, np.inf), count)
         return at._replace(points=at.points[rows], weights=at.weights[rows])
 
-    def padded(self, at: Iterate, count: int) -> tuple[Array, Array]:
-        """So many points and their masses. Those that are added are copies, and have none."""
+    def padded(self, at: Iterate, count: int) -> Iterate:
+        """With so many points. Those that are added are copies, and have none."""
         points = self.xp.resize(self.space.project(at.points), (count, at.points.shape[1]))
-        return points, self.xp.pad(at.weights, (0, count - len(at.weights)))
+        return at._replace(points=points, weights=self.xp.pad(at.weights, (0, count - len(at.weights))))

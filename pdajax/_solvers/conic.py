@@ -61,7 +61,8 @@ def _round(program: Program, state: State, key: Any, goal: Array | None) -> Outc
     start = first_progress(program, at, memory.carried.astype(at.points.dtype))
     end = advanced(program, start, count, key) if goal is None else _aimed(program, start, count, key, goal)
     figures = end.carried, end.bound, program.gap(end.at, end.bound), end.gradients / count
-    return Outcome(*program.padded(end.at, count), end.at.multipliers, *figures)
+    at = program.padded(end.at, count)
+    return Outcome(at.points, at.weights, at.multipliers, *figures)
 
 
 @register_dataclass
