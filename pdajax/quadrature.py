@@ -204,7 +204,7 @@ def _refined(
             count = 2 * count - 1
             if count > most:
                 break
-        elif q.get("stalled"):  # a finer grid cures a stall only where this one was too coarse
+        elif q.get("stalled"):  # even after cooling. A finer grid would pose nearly the same problem
             fault = f"resolves the density, but {NO_OPTIMUM}"
             break
         else:

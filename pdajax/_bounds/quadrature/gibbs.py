@@ -74,13 +74,18 @@ def _newton(risk: Risk, volumes: Array, dual: Array, c: float, enough: float) ->
     return q
 
 
-def _cooled(risk: Risk, volumes: Array, dual: Array, size: float) -> Figures:
+def _cooled(risk: Risk, volumes: Array, dual: Array, size: float) -> Array:
     """Newton's method is blind where all the mass is on one point. So start with it spread over the grid, and cool."""
     dual = gibbs(risk, volumes, dual, 0.0)["slopes"]
     c = float(risk.problem.lambda2 / jnp.ptp(jax.jit(type(risk).potential)(risk, dual)))
     while 0 < c < 1:
         dual, c = _newton(risk, volumes, dual, c, STALLED**0.5 * size)["dual"], COOLING * c
-    return _newton(risk, volumes, dual, 1.0, CONVERGED * size)
+    return dual
+
+
+def _solved(risk: Risk, volumes: Array, dual: Array, size: float) -> Figures:
+    q = _newton(risk, volumes, dual, 1.0, CONVERGED * size)
+    return q | {"stalled": not _residual(q) <= STALLED * size}
 
 
 def optimum(risk: Risk, volumes: Array) -> Figures:
@@ -88,7 +93,7 @@ def optimum(risk: Risk, volumes: Array) -> Figures:
     q = prior(risk, volumes)
     first, size = q["dual"], float(np.linalg.norm(q["slopes"])) + 1e-4
     if not np.any(first):  # a dual of 0 gives the prior, from where there is seldom a need to cool
-        q = _newton(risk, volumes, first, 1.0, CONVERGED * size)
-    if np.any(first) or not _residual(q) <= STALLED * size:
-        q = _cooled(risk, volumes, first, size)
-    return q | {"stalled": not _residual(q) <= STALLED * size}
+        q = _solved(risk, volumes, first, size)
+        if not q["stalled"]:
+            return q
+    return _solved(risk, volumes, _cooled(risk, volumes, first, size), size)
